@@ -1,7 +1,8 @@
 """Runs clang-tidy on the given C++ files, skipping those that have passed before. Started by scripts/lint.
 
-A pass is remembered under a hash of the tool's version, its configuration, the compiler's flags and the content of
-every file that the source includes. The checkout's own path is left out, so all clones share the results.
+The sources of a folder are checked as one unit, as they are built, and each is also parsed alone to catch a missing
+include. A pass is remembered under a hash of the tool's version, its configuration, the compiler's flags and the
+content of every file that the unit includes. The checkout's own path is left out, so all clones share the results.
 """
 
 import argparse
@@ -9,6 +10,7 @@ import functools
 import hashlib
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -29,15 +31,26 @@ class Unit:
     command: str
     inputs: frozenset[Path]
 
+    @property
+    def members(self) -> list[Path]:
+        return members_of(self.source)
+
 
 @functools.cache
 def resolved(path: str) -> Path:
     return Path(path).resolve()
 
 
+def members_of(source: Path) -> list[Path]:
+    """The files that CMake joined into `source`, or that file itself."""
+    if source.parent.name != "Unity":
+        return [source]
+    return [resolved(path) for path in re.findall(r'#include "(.*)"', source.read_text())]
+
+
 @functools.cache
 def digest(path: Path) -> str:
-    return hashlib.sha256(path.read_bytes()).hexdigest()
+    return hashlib.sha256(path.read_bytes().replace(bytes(ROOT), b".")).hexdigest()
 
 
 def scan(build: Path, files: set[Path], jobs: int) -> list[Unit]:
@@ -46,7 +59,8 @@ def scan(build: Path, files: set[Path], jobs: int) -> list[Unit]:
     entries = {
         resolved(entry["file"]): entry
         for entry in json.loads((build / "compile_commands.json").read_text())
-        if resolved(entry["file"]) in files or (with_headers and build not in resolved(entry["file"]).parents)
+        for member in members_of(resolved(entry["file"]))
+        if member in files or (with_headers and build not in member.parents)
     }
     with tempfile.NamedTemporaryFile("w", suffix=".json") as database:
         json.dump(list(entries.values()), database)
@@ -65,13 +79,15 @@ def scan(build: Path, files: set[Path], jobs: int) -> list[Unit]:
 
 def choose(units: list[Unit], files: set[Path]) -> tuple[list[Unit], list[Path]]:
     """The units that cover `files`, and the files that no unit covers. A header is checked inside its includers."""
-    chosen = [unit for unit in units if unit.source in files]
+    chosen = [unit for unit in units if files.intersection(unit.members)]
     uncovered = []
     for file in sorted(files):
         if any(file in unit.inputs for unit in chosen):
             continue
         if includers := [unit for unit in units if file in unit.inputs]:
-            chosen.append(min(includers, key=lambda unit: (unit.source.stem != file.stem, unit.source)))
+            chosen.append(
+                min(includers, key=lambda unit: (file.stem not in {each.stem for each in unit.members}, unit.source))
+            )
         else:
             uncovered.append(file)
     return chosen, uncovered
@@ -91,13 +107,27 @@ def unchanged(unit: Unit) -> bool:
     return all(digest(path) == digest.__wrapped__(path) for path in unit.inputs if ROOT in path.parents)
 
 
+def commands_for(unit: Unit, build: Path) -> dict[str, list[str]]:
+    """By the name of what each checks."""
+    name = unit.source if unit.members == [unit.source] else unit.members[0].parent
+    commands = {str(name.relative_to(ROOT)): [*TIDY, "-p", str(build), str(unit.source)]}
+    words = shlex.split(unit.command)
+    for member in unit.members if len(unit.members) > 1 else []:
+        parse = [*words[: words.index("-o")], "-fsyntax-only", "-w", str(member)]
+        commands[f"{member.relative_to(ROOT)}, taken alone,"] = parse
+    return commands
+
+
 def check(unit: Unit, build: Path, stamp: Path) -> bool:
-    done = subprocess.run([*TIDY, "-p", build, unit.source], capture_output=True, text=True, errors="replace")
-    if done.returncode:
-        print(f"{done.stdout or done.stderr}{unit.source.relative_to(ROOT)} failed", flush=True)
-    elif unchanged(unit):
+    passed = True
+    for name, command in commands_for(unit, build).items():
+        done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+        if done.returncode:
+            print(f"{done.stdout or done.stderr}{name} failed", flush=True)
+            passed = False
+    if passed and unchanged(unit):
         stamp.touch()
-    return done.returncode == 0
+    return passed
 
 
 def forget_old(cache: Path) -> None:
@@ -133,7 +163,7 @@ def main() -> int:
     print(f"{len(pending)} to check, {len(units) - len(pending)} unchanged", flush=True)
 
     # The heaviest go first, so that no core is left with a long one at the end.
-    pending.sort(key=lambda job: -len(job[0].inputs))
+    pending.sort(key=lambda job: -len(job[0].members))
     with ThreadPoolExecutor(jobs) as pool:
         passed = list(pool.map(lambda job: check(job[0], options.build, job[1]), pending))
     forget_old(options.cache)

@@ -87,6 +87,10 @@ void throw_if_unwritten(const fs::path& path, int failure) {
 
 }  // namespace
 
+bool is_within(const std::filesystem::path& path, const std::filesystem::path& folder) {
+  return (path / "").native().starts_with((folder / "").native());
+}
+
 std::string system_message(int error_number) { return std::generic_category().message(error_number); }
 
 std::string read_file(const fs::path& path, const SizeLimit& limit) {

@@ -25,8 +25,8 @@ bool belongs_to_recording(const fs::path& file, const Command& command) {
   std::error_code ignored;
   const fs::path real = fs::canonical(file, ignored);
   const bool ceilings = real.filename() == analysis::kStoredMachineFile && command.name != "machine";
-  return (real.filename() == "run.json" || ceilings || analysis::is_samples_file(real)) &&
-         read_if_sound(real.parent_path() / "run.json", kRunFormat)["format"].text() == kRunFormat.name;
+  return (real.filename() == kRunFile || ceilings || analysis::is_samples_file(real)) &&
+         read_if_sound(real.parent_path() / kRunFile, kRunFormat)["format"].text() == kRunFormat.name;
 }
 
 void check_replaceable(const fs::path& file, std::string_view flag, const Command& command,
@@ -42,11 +42,19 @@ void check_replaceable(const fs::path& file, std::string_view flag, const Comman
 
 void check_destinations(const Command& command, const Invocation& invocation) {
   std::map<fs::path, std::string> flag_of_file;
+  const auto claim = [&](const fs::path& file, const std::string& flag) {
+    const auto [first, added] = flag_of_file.emplace(file, flag);
+    if (!added) throw UsageError(fmt::format("{} and {} name the same place", first->second, flag));
+  };
   for (const Option& option : command.options) {
     const std::string flag = option.names.substr(option.names.rfind(',') + 1);
     const auto path = invocation.value(flag);
     const bool folder = option.value_name == "DIR";
-    if (!names_destination(flag) || !path || (path == "-" && !folder && flag != "--html")) continue;
+    if (!names_destination(flag) || !path) continue;
+    if (path == "-" && !folder && flag != "--html") {
+      claim("-", flag);
+      continue;
+    }
     if (path->empty() || path == "-" || path->starts_with("--")) throw UsageError(fmt::format("{} needs a path", flag));
     if (folder) {
       check_folder_writable(*path);
@@ -55,10 +63,7 @@ void check_destinations(const Command& command, const Invocation& invocation) {
     check_replaceable(*path, flag, command, invocation);
     check_file_writable(*path);
     std::error_code ignored;
-    const auto [first, added] = flag_of_file.emplace(fs::weakly_canonical(fs::absolute(*path), ignored), flag);
-    if (!added && !fs::is_other(*path, ignored)) {
-      throw UsageError(fmt::format("{} and {} name the same place", first->second, flag));
-    }
+    if (!fs::is_other(*path, ignored)) claim(fs::weakly_canonical(fs::absolute(*path), ignored), flag);
   }
 }
 

@@ -60,7 +60,7 @@ Channel::Channel(const RecordRequest& request) {
   json.field("finish", request.finish);
   json.field("pid", getpid());
   // A script may name a range after an argument. Only this user can read the scratch folder.
-  const Secrets secrets = request.secrets.value_or(Secrets(request.job.argv));
+  const Secrets secrets = request.secrets_to_mask();
   json.key("secrets").begin_array();
   for (const std::string& secret : secrets.values()) json.value(secret);
   json.end_array();

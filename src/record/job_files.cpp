@@ -6,8 +6,10 @@
 #include <vector>
 
 #include "eaves/base/environment.h"
+#include "eaves/base/files.h"
 #include "eaves/base/text.h"
 #include "eaves/record/folder_lock.h"
+#include "eaves/record/run_folder.h"
 
 namespace eaves::record {
 namespace fs = std::filesystem;
@@ -33,15 +35,9 @@ fs::path resolved(const fs::path& path) {
   return fs::weakly_canonical(fs::absolute(path, ignored), ignored);
 }
 
-bool lies_in(const fs::path& path, const fs::path& folder) {
-  return (path / "").native().starts_with((folder / "").native());
-}
-
 /// The run folder may be the user's own, as with `-o .`, so only the recorder's traces and claims are meant.
 bool is_result(const fs::path& path, const fs::path& run_folder) {
-  const std::string name = path.filename();
-  const bool trace = name.starts_with("rank") && (name.ends_with(".pt.trace.json.gz") || name.ends_with(".xplane.pb"));
-  return path.parent_path() == run_folder && (trace || is_claim(path));
+  return path.parent_path() == run_folder && (rank_of_trace(path) || is_claim(path));
 }
 
 std::vector<fs::path> named_caches(const process::Launch& job) {
@@ -49,7 +45,7 @@ std::vector<fs::path> named_caches(const process::Launch& job) {
   for (const char* name : kCacheVariables) {
     const auto own = job.environment.find(name);
     const std::string value = own != job.environment.end() ? own->second : environment_variable(name).value_or("");
-    if (!value.empty() && !lies_in(resolved("."), resolved(value))) caches.push_back(resolved(value));
+    if (!value.empty() && !is_within(resolved("."), resolved(value))) caches.push_back(resolved(value));
   }
   return caches;
 }
@@ -67,12 +63,12 @@ process::Launch with_protection(process::Launch job, const fs::path& versions, s
     const std::string text = path / "";
     const auto is_scratch = [&](std::string_view name) { return text.starts_with(temporary + std::string(name)); };
     return std::ranges::any_of(kScratch, is_scratch) ||
-           std::ranges::any_of(own, [&](const fs::path& folder) { return lies_in(path, folder); }) ||
+           std::ranges::any_of(own, [&](const fs::path& folder) { return is_within(path, folder); }) ||
            std::ranges::any_of(kRegenerable, [&](std::string_view part) { return contains(text, part); }) ||
            is_result(path, run_folder);
   };
   const auto may_stay = [caches = named_caches(job), preparing = std::move(preparing)](const fs::path& path) {
-    return std::ranges::any_of(caches, [&](const fs::path& cache) { return lies_in(path, cache); }) || preparing();
+    return std::ranges::any_of(caches, [&](const fs::path& cache) { return is_within(path, cache); }) || preparing();
   };
   job.protection = {.versions = versions, .exempt = exempt, .may_stay = may_stay};
   return job;

@@ -83,16 +83,19 @@ std::optional<fs::path> set_aside(const fs::path& folder, std::vector<fs::path> 
 
 bool is_tensorflow_trace(const fs::path& trace) { return trace.string().ends_with(kTensorFlowSuffix); }
 
-std::map<int, fs::path> traces_in(const fs::path& folder) {
+std::optional<std::int64_t> rank_of_trace(const fs::path& file) {
   constexpr std::string_view kPrefix = "rank";
+  const std::string name = file.filename().string();
+  const std::string_view suffix = is_tensorflow_trace(file) ? kTensorFlowSuffix : kPyTorchSuffix;
+  if (!name.starts_with(kPrefix) || !name.ends_with(suffix)) return std::nullopt;
+  return parse_integer(name.substr(kPrefix.size(), name.size() - kPrefix.size() - suffix.size()));
+}
+
+std::map<int, fs::path> traces_in(const fs::path& folder) {
   std::map<int, fs::path> traces;
   std::error_code error;
   for (const fs::path& path : fs::directory_iterator(folder, error)) {
-    const std::string name = path.filename().string();
-    const std::string_view suffix = is_tensorflow_trace(path) ? kTensorFlowSuffix : kPyTorchSuffix;
-    if (!name.starts_with(kPrefix) || !name.ends_with(suffix)) continue;
-    const auto rank = parse_integer(name.substr(kPrefix.size(), name.size() - kPrefix.size() - suffix.size()));
-    if (rank) traces.emplace(*rank, path);
+    if (const auto rank = rank_of_trace(path)) traces.emplace(*rank, path);
   }
   return traces;
 }

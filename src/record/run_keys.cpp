@@ -5,7 +5,7 @@
 namespace eaves::record {
 
 void run_keys(KeyVisitor& out, const RecordRequest& request, const Recording& recording) {
-  const Secrets secrets = request.secrets.value_or(Secrets(request.job.argv));
+  const Secrets secrets = request.secrets_to_mask();
   const auto name_of = [](const std::filesystem::path& trace) { return trace.filename().string(); };
   out.record("experiments.Run",
              "How a recording was made, and how it ended. `eaves profile` and `eaves.record` write it as `run.json`, "

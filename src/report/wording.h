@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "eaves/analysis/budget.h"
 #include "eaves/render/document.h"
 
 namespace eaves::report {
@@ -32,6 +33,13 @@ inline std::string spaced(std::string_view name) {
   std::ranges::replace(text, '_', ' ');
   return text;
 }
+
+/// What a line of the budget is called in a sentence or a row, and in a narrow column's heading.
+struct LineWords {
+  std::string_view name;
+  std::string_view brief;
+};
+LineWords words_for(analysis::Line line, bool on_gpu);
 
 inline render::Cell text_cell(std::string_view text) { return {std::string(text)}; }
 

@@ -28,6 +28,9 @@ void write_file(const std::filesystem::path& path, std::string_view content);
 void check_file_writable(const std::filesystem::path& path);
 void check_folder_writable(const std::filesystem::path& folder);
 
+/// Whether `path` is `folder` or lies in it, going by their names alone.
+bool is_within(const std::filesystem::path& path, const std::filesystem::path& folder);
+
 /// The system's words for an errno value.
 std::string system_message(int error_number);
 

@@ -24,6 +24,9 @@ inline constexpr StoredFormat kRunFormat{"eaves.run", 1};
 inline constexpr StoredFormat kSamplesFormat{"eaves.resources", 1};
 inline constexpr StoredFormat kSweepPointFormat{"eaves.sweep_point", 1};
 
+/// The file that describes a run folder.
+inline constexpr const char* kRunFile = "run.json";
+
 /// Throws Error, naming `source`, the format and both versions, if `document` has a newer version of `format`.
 /// One that names no format is taken to have this one.
 void refuse_newer(const Json& document, const StoredFormat& format, std::string_view source);

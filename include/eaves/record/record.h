@@ -43,6 +43,8 @@ struct RecordRequest {
   bool store_ceilings = true;                      ///< They take seconds to measure if they are not cached.
   std::optional<Secrets> secrets;                  ///< By default those that the command shows.
   std::optional<std::filesystem::path> job_files;  ///< By default kJobFilesFolder in the run's folder.
+
+  [[nodiscard]] Secrets secrets_to_mask() const { return secrets.value_or(Secrets(job.argv)); }
 };
 
 enum class Outcome : std::uint8_t {

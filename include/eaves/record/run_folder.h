@@ -1,14 +1,15 @@
 // The folder that holds one run. Several nodes may be using it at once.
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <map>
 #include <optional>
 #include <vector>
 
-namespace eaves::record {
+#include "eaves/base/stored.h"
 
-inline constexpr const char* kRunFile = "run.json";
+namespace eaves::record {
 
 /// Makes a folder under `parent`, named for the time, that did not exist before.
 std::filesystem::path make_new_folder(const std::filesystem::path& parent);
@@ -26,6 +27,9 @@ std::optional<std::filesystem::path> set_aside(const std::filesystem::path& fold
 
 /// Whether one of the recorder's traces is of a TensorFlow job.
 bool is_tensorflow_trace(const std::filesystem::path& trace);
+
+/// Nothing unless `file` is named as the recorder names a trace.
+std::optional<std::int64_t> rank_of_trace(const std::filesystem::path& file);
 
 /// The recorder's traces in `folder`, by rank.
 std::map<int, std::filesystem::path> traces_in(const std::filesystem::path& folder);

@@ -6,12 +6,13 @@ import contextlib
 import fcntl
 import itertools
 import json
+import os
 import sys
 import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from eaves import program
 from eaves.errors import Error, UsageError, warn
@@ -95,17 +96,35 @@ def _masked_command() -> list[str]:
         return sys.orig_argv[:1]
 
 
-def _claim(folder: Path, rank: int) -> IO[str]:
-    """Holds the rank against other runs in the folder until the file is closed."""
-    claim = (folder / f".rank{rank}.claim").open("a", encoding="utf-8")
+def _try_lock(descriptor: int, operation: int) -> bool:
     try:
-        fcntl.flock(claim, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        claim.close()
-        raise Error(f"another run is using {folder}; wait for it, or name another folder") from None
-    except OSError:
-        pass  # Some file systems have no locks.
-    return claim
+        fcntl.flock(descriptor, operation | fcntl.LOCK_NB)
+    except OSError as error:
+        return not isinstance(error, BlockingIOError)  # Some file systems have no locks.
+    return True
+
+
+def _claim(folder: Path, rank: int) -> contextlib.ExitStack:
+    """Holds the rank against other runs in the folder until it is closed; see include/eaves/record/folder_lock.h."""
+    busy = Error(f"another run is using {folder}; wait for it, or name another folder")
+    with contextlib.ExitStack() as held:
+        lock = os.open(folder, os.O_RDONLY)
+        held.callback(os.close, lock)
+        if _try_lock(lock, fcntl.LOCK_EX):
+            for stale in folder.glob(".rank*.claim"):
+                stale.unlink(missing_ok=True)
+        deadline = time.monotonic() + 2  # Another rank holds the folder alone while it drops stale claims.
+        while not _try_lock(lock, fcntl.LOCK_SH):
+            if time.monotonic() > deadline:
+                raise busy
+            time.sleep(0.02)
+        claim = folder / f".rank{rank}.claim"
+        try:
+            claim.touch(exist_ok=False)
+        except FileExistsError:
+            raise busy from None
+        held.callback(claim.unlink, missing_ok=True)
+        return held.pop_all()
 
 
 class RunFolder:
@@ -138,7 +157,6 @@ class RunFolder:
                 self._finish(listener, crashed)
 
     def _finish(self, listener: _Listener, crashed: bool) -> None:
-        Path(self._claim.name).unlink(missing_ok=True)
         self._claim.close()
         outcome, message = listener.verdict(crashed)
         remarks = [*listener.notes(), message]

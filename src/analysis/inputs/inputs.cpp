@@ -30,7 +30,7 @@ bool is_meant_as_trace(const fs::path& path) {
 
 bool may_be_trace(const fs::path& path) {
   const std::string name = to_lower(path.filename().string());
-  if (name.starts_with('.') || name == kStoredMachineFile || name == "run.json" || is_samples_file(path)) return false;
+  if (name.starts_with('.') || name == kStoredMachineFile || name == kRunFile || is_samples_file(path)) return false;
   return trace::format_by_name(path) != nullptr;
 }
 
@@ -44,7 +44,7 @@ void keep_first_format(std::vector<fs::path>& files) {
 
 /// The folder's own traces or, if it has none, those of the folders in it: some tools write a folder for each rank.
 std::vector<fs::path> traces_in(const fs::path& folder, int levels) {
-  read_if_sound(folder / "run.json", kRunFormat);  // A newer run may keep its traces in another way.
+  read_if_sound(folder / kRunFile, kRunFormat);  // A newer run may keep its traces in another way.
   std::vector<fs::path> files;
   std::vector<fs::path> folders;
   std::error_code error;

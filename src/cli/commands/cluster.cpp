@@ -153,7 +153,6 @@ int run_cluster(const Invocation& invocation) {
   }
   const auto output = invocation.value("--output");
   const auto json = invocation.value("--json");
-  if (output && output == json) throw UsageError("--output and --json name the same place");
 
   const bool measures = invocation.has("--measure");
   for (const char* flag : {"--python", "--device"}) {

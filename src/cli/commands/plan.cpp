@@ -47,7 +47,6 @@ int run_plan(const Invocation& invocation) {
   OutputRequest output = parse_output_request(invocation, report::plan_detail_names());
   auto plan_file = invocation.value("--output");
   if (plan_file == "-") std::swap(plan_file, output.json);
-  if (plan_file == "-") throw UsageError("--output and --json name the same place");
   const plan::PlanRequest request = plan_request(invocation);
   const Cluster cluster = cluster_from(invocation);
   const model::Graph graph = model::load_model(model_from(invocation, cluster.devices()));

@@ -23,10 +23,6 @@ std::optional<FileStatus> status_of(const fs::path& path) {
 
 Nanoseconds nanoseconds_of(const timespec& time) { return time.tv_sec * kSecond + time.tv_nsec; }
 
-bool is_within(const fs::path& path, const fs::path& folder) {
-  return std::ranges::mismatch(folder, path).in1 == folder.end();
-}
-
 fs::path from_here(const fs::path& path) {
   std::error_code error;
   const fs::path here = fs::current_path(error);

@@ -7,6 +7,7 @@
 #include <filesystem>
 #include <optional>
 
+#include "eaves/base/files.h"
 #include "eaves/base/units.h"
 
 namespace eaves::process {
@@ -19,9 +20,6 @@ using FileStatus = struct stat;
 std::optional<FileStatus> status_of(const fs::path& path);
 
 Nanoseconds nanoseconds_of(const timespec& time);
-
-/// Whether `path` is `folder` or lies in it, going by their names alone.
-bool is_within(const fs::path& path, const fs::path& folder);
 
 /// Relative to the working folder if it lies in it.
 fs::path from_here(const fs::path& path);

@@ -43,13 +43,12 @@ std::string format_factor(double factor) {
 }
 
 std::string label_of(const Change& change) {
-  constexpr EnumArray<Line, std::string_view, kLines.size()> kLabels{
-      {"compute", "exposed communication", "memory copies", "gaps between queued kernels", "waiting for input",
-       "synchronization", "kernel launches and dispatch", "Python"}};
   if (change.kind != ChangeKind::Line) return change.name;
   for (const Line line : kLines) {
-    if (change.name == to_string(line)) return std::string(kLabels[line]);
-    if (change.name == fmt::format("({})", to_string(line))) return fmt::format("({})", kLabels[line]);
+    // One job may have run on a GPU and the other on a CPU.
+    const std::string_view name = line == Line::Launching ? "kernel launches and dispatch" : words_for(line, true).name;
+    if (change.name == to_string(line)) return std::string(name);
+    if (change.name == fmt::format("({})", to_string(line))) return fmt::format("({})", name);
   }
   return change.name;
 }

@@ -155,8 +155,6 @@ void budget_section(Writer& out, const Profile& profile) {
 }
 
 void steps_section(Writer& out, const Profile& profile) {
-  constexpr EnumArray<Line, std::string_view, kLines.size()> kTitles{
-      {"compute", "exposed comm", "copies", "kernel gaps", "input", "sync", "launches", "Python"}};
   const RankProfile& rank = profile.ranks.front();
   if (rank.steps.empty())
     return out.absent(fmt::format("The trace marks no steps; {}.", how_to_record_steps(rank.framework)));
@@ -164,9 +162,7 @@ void steps_section(Writer& out, const Profile& profile) {
   Table table{{{"Step" + whose(profile), Holds::Name},
                {"host time", Holds::Number, "the step's length on the CPU"},
                {"wall time", Holds::Number, "until its last work on the device ends; the next columns add up to it"}}};
-  for (const Line line : kLines)
-    table.columns.push_back(
-        {std::string(line == Line::Launching && !rank.mean_step.on_gpu() ? "dispatch" : kTitles[line])});
+  for (const Line line : kLines) table.columns.push_back({std::string(words_for(line, rank.mean_step.on_gpu()).brief)});
   table.columns.push_back({"status", Holds::Text});
   for (const Step& step : first(rank.steps, out.limit())) {
     const std::string_view why = step.status == StepStatus::Stub ? "Left out: the recording ended as it began."

@@ -74,7 +74,7 @@ void timeline_section(Writer& out, const Profile& profile) {
       "towards.");
   if (rank->mean_step.on_gpu()) {
     out.note(fmt::format(
-        "Where the {0} is waiting for launches, it has no work queued and the CPU is still dispatching operators and "
+        "During kernel launch overhead, the {0} has no work queued and the CPU is still dispatching operators and "
         "launching kernels. On a CPU thread, an idle colour means that this event is the cause if the {0} is idle "
         "then.",
         processor_of(*rank)));

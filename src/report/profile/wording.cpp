@@ -23,14 +23,9 @@ std::string rough_factor(double factor) {
 }  // namespace
 
 std::string label_of(Line line, const RankProfile& rank) {
-  using Labels = EnumArray<Line, std::string_view, kLines.size()>;
-  constexpr Labels kOnDevice{{"compute", "exposed communication", "memory copies", "between kernels",
-                              "waiting for input", "synchronization", "waiting for launches", "waiting for Python"}};
-  constexpr Labels kOnCpu{{"compute", "exposed communication", "memory copies", "between kernels", "waiting for input",
-                           "synchronization", "operator dispatch", "Python"}};
-  if (!rank.mean_step.on_gpu()) return std::string(kOnCpu[line]);
-  const bool busy = line == Line::Compute || line == Line::Communication || line == Line::Copies;
-  return busy ? std::string(kOnDevice[line]) : fmt::format("{} idle: {}", processor_of(rank), kOnDevice[line]);
+  const std::string_view name = words_for(line, rank.mean_step.on_gpu()).name;
+  const bool idle = rank.mean_step.on_gpu() && line >= Line::DeviceGaps;
+  return idle ? fmt::format("{} idle: {}", processor_of(rank), name) : std::string(name);
 }
 
 render::Colour colour_of(Line line) {
@@ -67,9 +62,6 @@ std::string subject_of(const Profile& profile) {
 }
 
 std::string headline_of(const Profile& profile) {
-  constexpr EnumArray<Line, std::string_view, kLines.size()> kWhat{
-      {"", "exposed communication", "memory copies", "gaps between queued kernels", "waiting for input",
-       "synchronization", "kernel launch overhead", "Python"}};
   const RankProfile& rank = profile.ranks.front();
   const bool on_gpu = rank.mean_step.on_gpu();
   const LineTimes lines = job_budget(profile).lines();
@@ -89,8 +81,7 @@ std::string headline_of(const Profile& profile) {
   const Line worst =
       *std::max_element(kLines.begin() + 1, kLines.end(), [&](Line a, Line b) { return lines[a] < lines[b]; });
   if (const double share = fraction_of(lines[worst], whole); share >= 0.01) {
-    text += fmt::format("; {} goes to {}", format_share(share),
-                        worst == Line::Launching && !on_gpu ? "operator dispatch" : kWhat[worst]);
+    text += fmt::format("; {} goes to {}", format_share(share), words_for(worst, on_gpu).name);
   }
   return text + '.';
 }

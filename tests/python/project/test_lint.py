@@ -15,6 +15,9 @@ FOLDERS = ["cmake", "scripts", "src/base", "include/eaves/base"]
 def copy_of_base(root):
     for folder in FOLDERS:
         shutil.copytree(ROOT / folder, root / folder)
+    for source in (root / "src/base").glob("*.cpp"):
+        if source.name != "embedded.cpp":
+            source.unlink()
     for name in PARTS:
         shutil.copy(ROOT / name, root / name)
     subprocess.run(["git", "init", "-q", root], check=True)
@@ -36,6 +39,9 @@ def test_a_pass_is_shared_by_checkouts_until_a_header_changes(tmp_path):
 
     with (second / "include/eaves/base/embedded.h").open("a") as header:
         header.write("inline int* nothing() { return 0; }\n")
+    # In the unit, the file before it supplies the include.
+    (second / "src/base/leaning.cpp").write_text("std::string_view leaning() { return {}; }\n")
     for _ in range(2):
         status, output = lint(second)
         assert status == 1 and "embedded.h" in output and "modernize-use-nullptr" in output, output
+        assert "src/base/leaning.cpp, taken alone, failed" in output, output

@@ -9,6 +9,8 @@ import sys
 import time
 
 import pytest
+from eaves.errors import Error
+from eaves.marks.run_folder import RunFolder
 from profiling import ONE_THREAD, write_job
 
 STEPS = "step = trainer()\nfor _ in range(100_000):\n    step()\n"
@@ -90,6 +92,8 @@ def test_a_second_run_in_a_busy_folder_is_refused_and_the_first_is_whole(eaves, 
                 time.sleep(0.05)
             recorded = trace.read_bytes()
             assert "another run is using run" in eaves.run(*command, ".", cwd=tmp_path, status=1).stderr
+            with pytest.raises(Error, match="another run is using"):
+                RunFolder(tmp_path / "run", ".pt.trace.json.gz", None)
         finally:
             (tmp_path / "go").touch()
     assert first.returncode == 0
