@@ -17,6 +17,7 @@ from torch.nn import Module
 from torch.optim import Optimizer
 
 from .recorder import Recorder
+from .uncompiled import frames, never_compile
 
 Function = Any
 Wrapper = TypeVar("Wrapper")
@@ -24,22 +25,12 @@ Wrapper = TypeVar("Wrapper")
 #: The recorder that watches this process, if one does.
 installed: Recorder | None = None
 
-_frames: Any = torch._C._dynamo.eval_frame
 is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", None) or torch._utils.is_compiling
-
-
-def _never_compile(function: Function) -> None:
-    """torch.compile runs this function's frames as they are, and may still compile what they call."""
-    if hasattr(_frames, "set_code_exec_strategy"):
-        strategy = _frames._FrameExecStrategy(_frames._FrameAction.SKIP, _frames._FrameAction.DEFAULT)
-        _frames.set_code_exec_strategy(function.__code__, strategy)
-    else:
-        _frames.skip_code(function.__code__)
 
 
 def wrapping(original: Function) -> Callable[[Wrapper], Wrapper]:
     def decorate(wrapper: Function) -> Function:
-        _never_compile(wrapper)
+        never_compile(wrapper)
         return functools.wraps(original)(wrapper)
 
     return decorate
@@ -49,14 +40,14 @@ def tell(recorder: Recorder, event: Function, *arguments: Any) -> Any:
     """Runs a method of the recorder out of torch.compile's sight. No fault in it reaches the job."""
     if not recorder.active:
         return None
-    callback = _frames.set_eval_frame(None)
+    callback = frames.set_eval_frame(None)
     try:
         return event(*arguments)
     except Exception as error:
         recorder.fail(error)
         return None
     finally:
-        _frames.set_eval_frame(callback)
+        frames.set_eval_frame(callback)
 
 
 def _watch_modules(recorder: Recorder) -> None:
@@ -168,7 +159,7 @@ def _watch_profilers(recorder: Recorder) -> None:
 
 def install_for_marks(recorder: Recorder) -> Callable[[], None]:
     """All that a job which marks its own steps needs. Returns what undoes it."""
-    _never_compile(tell)
+    never_compile(tell)
     original = Module.__call__
     _watch_modules(recorder)
     unwatch_graphs = _watch_graphs(recorder)
@@ -184,7 +175,7 @@ def install_for_marks(recorder: Recorder) -> Callable[[], None]:
 def install(recorder: Recorder) -> None:
     global installed
     installed = recorder
-    _never_compile(tell)
+    never_compile(tell)
     _watch_optimizers(recorder)
     _watch_modules(recorder)
     _watch_graphs(recorder)

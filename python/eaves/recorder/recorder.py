@@ -182,6 +182,8 @@ class Recorder:
         """A child of a process that has not stepped may be a rank. Any other is a helper, such as a data loader."""
         self._channel.forget_parent()
         self._stall_watch.forked()
+        if self._recording is not None:
+            self._recording.forked()
         self._exit_watch.stop()
         self.active = self.active and not self._updated and self._recording is None
         self._recording = self._source = self._thread = None
@@ -313,6 +315,8 @@ class Recorder:
             self._end_unprofiled_step(done)
             if self._recording is not None and done == self._skip() == 0:
                 self._end_recorded_step(self._recording, done)  # There is no step to spare for a lead-in.
+            elif self._recording is not None and not self._recording.follow_lines():
+                self._channel.note("a debugger or a coverage tool is tracing the job, so source lines were not found")
         else:
             self._end_recorded_step(self._recording, done)
         if self._recording is not None:
@@ -398,6 +402,8 @@ class Recorder:
         gpu_work = recording.save(path, self._channel.scratch, facts, self._channel.secrets)
         if recording.uses_gpu and not gpu_work:
             self._channel.note("the profiler saw no GPU work; if there was some, KINETO_LOG_LEVEL=2 may show why")
+        if recording.lines_failure is not None:
+            self._channel.note(f"source lines were not found: {recording.lines_failure!r}")
         self._channel.report(state="waiting", steps_saved=recording.whole_steps, saved_source=self._source)
 
     def _complete(self) -> None:

@@ -1,12 +1,14 @@
 """One run of the profiler: a lead-in, then steps with a census on each side.
 
 The CPU allocator reports a release only if the profiler saw the allocation. The lead-in lets it see the gradients and
-other blocks that one step leaves to the next, and absorbs the profiler's own warm-up.
+other blocks that one step leaves to the next, and absorbs the profiler's own warm-up. It is also the only step
+in which the user's lines are followed.
 """
 
 from __future__ import annotations
 
 import contextlib
+import functools
 import inspect
 import os
 import platform
@@ -21,6 +23,8 @@ from torch.optim import Optimizer
 
 from . import gpus, memory, trace_file
 from .cpu_wait import CpuWait
+from .lines.ranges import line_events
+from .lines.tracer import Tracer
 from .modules import ModuleNames
 
 
@@ -82,6 +86,9 @@ class Recording:
         self._keeps_lead_in = False
         self._cpu_wait = CpuWait()
         self._cpu_wait_share: float | None = None
+        self._tracer = Tracer(_CheapestRange)
+        #: Why the saved trace has no source lines, if that is a fault.
+        self.lines_failure: Exception | None = None
 
         options: dict[str, Any] = {"use_kineto": True, "record_shapes": True, "profile_memory": True}
         if self.uses_gpu:
@@ -105,7 +112,15 @@ class Recording:
     def whole_steps(self) -> int:
         return max(0, len(self._censuses) - 1)
 
+    def follow_lines(self) -> bool:
+        """Until the lead-in ends. Returns False if another tool is tracing the thread."""
+        return self._tracer.start()
+
+    def forked(self) -> None:
+        self._tracer.forked()
+
     def open_module(self, module: Module, outermost: bool) -> Any:
+        self._tracer.resume()
         number = self._names.outermost_call(module) if outermost else self._names.number(module)
         scope = _CheapestRange(f"{trace_file.MODULE}{number}")
         scope.__enter__()
@@ -114,6 +129,7 @@ class Recording:
     def end_step(self) -> None:
         """Ends the current step or the lead-in."""
         self._close_step()
+        self._tracer.stop()
         if self.in_lead_in:
             gpus.synchronize()
         with Annotation(f"{trace_file.CENSUS}{len(self._censuses)}"):
@@ -139,10 +155,21 @@ class Recording:
 
     def stop(self) -> None:
         self._close_step()
+        self._tracer.stop()
         self._cpu_wait_share = self._cpu_wait.share()
         gpus.synchronize()
         with gpus.one_as_current():
             self._profiler.__exit__(None, None, None)
+
+    def _find_lines(self, secrets: Sequence[str], events: Iterator[bytes]) -> list[bytes]:
+        log, self.lines_failure = self._tracer.log, self._tracer.failure
+        if log is None:
+            return []
+        try:
+            return line_events(log, events, 0 if self._keeps_lead_in else max(1, self.whole_steps), secrets)
+        except Exception as error:
+            self.lines_failure = error
+            return []
 
     def save(self, path: str, scratch: str, facts: dict[str, Any], secrets: Sequence[str]) -> bool:
         """Returns whether the trace holds GPU work."""
@@ -164,7 +191,8 @@ class Recording:
         raw = os.path.join(scratch, f"{os.getpid()}.raw")
         try:
             self._profiler.export_chrome_trace(raw)
-            return trace_file.write(raw, path, header, self.whole_steps, labels, self._keeps_lead_in, secrets)
+            lines = functools.partial(self._find_lines, secrets)
+            return trace_file.write(raw, path, header, self.whole_steps, labels, self._keeps_lead_in, secrets, lines)
         finally:
             with contextlib.suppress(OSError):
                 os.remove(raw)

@@ -7,23 +7,25 @@ from __future__ import annotations
 
 import contextlib
 import gzip
+import itertools
 import json
 import mmap
 import os
 import re
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 STEP = "eaves.step#"
 CENSUS = "eaves.census#"
 MODULE = "eaves.module#"
+CLOCK = "eaves.clock#"
 
 _EVENT_START = re.compile(rb'[,\[]\s*(?=\{\s*"(?:ph|name)"\s*:)')
 _EVENTS_END = re.compile(rb"\}\s*\]")
 _OWN_NAME = re.compile(rb'"name"\s*:\s*"eaves\.(step|module)#(\d+)"')
 _CENSUS_NAME = re.compile(rb'"name"\s*:\s*"eaves\.census#(\d+)"')
-_FOREIGN_STEP = re.compile(rb'"name"\s*:\s*"ProfilerStep#')
+_UNWANTED = re.compile(rb'"name"\s*:\s*"(?:ProfilerStep|eaves\.clock)#')
 _RANGE_NAME = re.compile(rb'("name"\s*:\s*")(.*?)(?="\s*,\s*"\w+"\s*:)', re.DOTALL)
 _METADATA = re.compile(rb'"ph"\s*:\s*"M"')
 _GPU_WORK = re.compile(rb'"cat"\s*:\s*"(?:kernel|gpu_memcpy|gpu_memset)"')
@@ -108,7 +110,7 @@ def _kept_events(raw: RawTrace, whole_steps: int, labels: list[str], lead_in: bo
         elif start <= time <= end:
             own = _OWN_NAME.search(event)
             if own is None:
-                if not _FOREIGN_STEP.search(event):
+                if not _UNWANTED.search(event):
                     launches.add(_field(_CORRELATION, event))
                     yield event
             elif whole_steps or own[1] != b"step":
@@ -141,11 +143,12 @@ def write(
     labels: list[str],
     lead_in: bool = False,
     secrets: Sequence[str] = (),
+    find_lines: Callable[[Iterator[bytes]], list[bytes]] = lambda events: [],
 ) -> bool:
     """Replaces `target` with the steps in `source`, and returns whether they hold GPU work.
 
     Of the lead-in only memory events stay, unless `lead_in` is set. With no whole step, what ran of the first stays,
-    without its marker.
+    without its marker. `find_lines` is given all of the events, and returns those to add for source lines.
     """
     draft = os.path.join(os.path.dirname(target), f".{uuid.uuid4().hex}.tmp")
     gpu_work = False
@@ -154,10 +157,13 @@ def write(
             file = stack.enter_context(open(source, "rb"))
             raw = RawTrace(stack.enter_context(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)))
             out = stack.enter_context(gzip.GzipFile("", "wb", 3, stack.enter_context(open(draft, "wb")), mtime=0))
+            lines = find_lines(raw.events())
+            if lines:
+                header = {**header, "eaves": {**header["eaves"], "source_lines": True}}
             members = json.dumps(header, separators=(",", ":"), default=str)[1:-1].encode()
             pending = [raw.header, b"\n", members, b',\n"traceEvents": [']
             separator = b"\n"
-            for event in _kept_events(raw, whole_steps, labels, lead_in):
+            for event in itertools.chain(_kept_events(raw, whole_steps, labels, lead_in), lines):
                 gpu_work = gpu_work or _GPU_WORK.search(event) is not None
                 pending += (separator, _masked(event, secrets) if secrets and b'user_annotation"' in event else event)
                 separator = b",\n"
