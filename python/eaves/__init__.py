@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from eaves.commands import compare as compare
     from eaves.commands import estimate as estimate
     from eaves.commands import plan as plan
+    from eaves.commands import whatif as whatif
     from eaves.errors import Error as Error
     from eaves.errors import ResultWarning as ResultWarning
     from eaves.errors import UsageError as UsageError
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from eaves.formats.plan import Plan as Plan
     from eaves.formats.profile import Profile as Profile
     from eaves.formats.records import Table as Table
+    from eaves.formats.whatif import WhatIf as WhatIf
     from eaves.graphs import ExportError as ExportError
     from eaves.graphs.document import export as export
     from eaves.marks import record as record
@@ -35,6 +37,7 @@ _HOMES = {
     "compare": "eaves.commands",
     "estimate": "eaves.commands",
     "plan": "eaves.commands",
+    "whatif": "eaves.commands",
     "Error": "eaves.errors",
     "ResultWarning": "eaves.errors",
     "UsageError": "eaves.errors",
@@ -44,6 +47,7 @@ _HOMES = {
     "Plan": "eaves.formats.plan",
     "Profile": "eaves.formats.profile",
     "Table": "eaves.formats.records",
+    "WhatIf": "eaves.formats.whatif",
     "record": "eaves.marks",
     "ExportError": "eaves.graphs",
     "export": "eaves.graphs.document",

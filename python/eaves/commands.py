@@ -6,7 +6,7 @@ import json
 import os
 import sys
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, Protocol, TypeVar, runtime_checkable
 
@@ -17,6 +17,7 @@ from eaves.formats.document import Document, StrPath
 from eaves.formats.estimate import Estimate
 from eaves.formats.plan import Plan
 from eaves.formats.profile import Profile
+from eaves.formats.whatif import WhatIf
 
 Result = TypeVar("Result", bound=Document)
 #: 3, [2, 3, 8], range(2, 6) or "2-5,8".
@@ -41,7 +42,9 @@ def _word(name: str, value: Any, scratch: Path) -> str:
     return ",".join(map(str, value)) if isinstance(value, Iterable) else str(value)
 
 
-def _call(kind: type[Result], command: str, operands: Sequence[Any], options: dict[str, Any]) -> Result:
+def _call(
+    kind: type[Result], command: str, operands: Sequence[Any], options: dict[str, Any], more: Sequence[str] = ()
+) -> Result:
     for operand in operands:
         if not isinstance(operand, str | os.PathLike | Saveable) or isinstance(operand, Profile):
             hint = "; for a module, pass eaves.export(module, inputs)" if hasattr(operand, "forward") else ""
@@ -50,7 +53,7 @@ def _call(kind: type[Result], command: str, operands: Sequence[Any], options: di
     with tempfile.TemporaryDirectory(prefix="eaves-") as folder:
         scratch = Path(folder)
         result, report = scratch / "result.json", scratch / "report.html"
-        words = [command, "--json", str(result), "--html", str(report)]
+        words = [command, "--json", str(result), "--html", str(report), *more]
         for name, value in options.items():
             if value is not None and value is not False:
                 words.append("--" + name.replace("_", "-"))
@@ -78,6 +81,27 @@ def analyze(
 ) -> Profile:
     """Where the time and memory go. Each path is a trace, or a folder of one trace a rank."""
     return _call(Profile, "analyze", paths, _keywords(locals(), "paths"))
+
+
+def whatif(
+    *paths: StrPath,
+    faster: str | Iterable[str] | Mapping[str, float | str] = (),
+    precision: Literal["bf16", "fp16", "fp8", "tf32", "fp32"] | None = None,
+    project: str | None = None,
+    step: Numbers | None = None,
+    rank: Numbers | None = None,
+    gpu: str | None = None,
+    machine: StrPath | Saveable | None = None,
+    salvage: bool = False,
+) -> WhatIf:
+    """What a change would gain. `faster` is "input=inf", a list of such, {"host": 2}, or a finding's `whatif`."""
+    options = _keywords(locals(), "paths", "faster")
+    if isinstance(faster, Mapping):
+        faster = [f"{what}={factor}" for what, factor in faster.items()]
+    words = [faster] if isinstance(faster, str) else list(faster)
+    if words and not words[0].startswith("--"):
+        words = [f"--faster={speedup}" for speedup in words]
+    return _call(WhatIf, "whatif", paths, options, words)
 
 
 def compare(

@@ -1,1 +1,1 @@
-eaves_module(analysis USES trace ops hardware)
+eaves_module(analysis USES trace cost simulate)

@@ -5,13 +5,13 @@
 
 #include "budget/step_timeline.h"
 #include "budget/time_budget.h"
-#include "comparison/split_step_work.h"
 #include "eaves/base/parallel.h"
-#include "memory/replay.h"
+#include "memory/peak.h"
 #include "operators/place_on_roofline.h"
 #include "operators/roofs.h"
 #include "operators/table.h"
 #include "ranks/collective_calls.h"
+#include "replay/recover.h"
 
 namespace eaves::analysis {
 namespace {
@@ -45,8 +45,13 @@ AnalyzedTrace analyze_trace(const trace::Trace& trace, const std::filesystem::pa
   std::optional<Phases> phases;
   std::optional<Costs> costs;
   std::optional<ShapeTexts> shapes;
-  side_by_side(threads, {[&] { costs.emplace(calls, steps); }, [&] { phases.emplace(calls, steps); },
-                         [&] { shapes.emplace(calls); }});
+  std::optional<Marks> marks;
+  std::optional<Modules> modules;
+  std::optional<Sources> sources;
+  side_by_side(threads, {[&] { marks.emplace(calls, steps, costs.emplace(calls, steps)); },
+                         [&] { phases.emplace(calls, steps); }, [&] { shapes.emplace(calls); },
+                         [&] { modules.emplace(calls); }, [&] { sources.emplace(calls); }});
+  const Attribution facts{calls, steps, *phases, *modules, *sources, *marks};
 
   RankProfile rank{.file = file.string(),
                    .partial = trace.diagnostics.partial(),
@@ -55,24 +60,29 @@ AnalyzedTrace analyze_trace(const trace::Trace& trace, const std::filesystem::pa
                    .framework = trace.header.framework,
                    .capabilities = trace.header.capabilities};
   CountedWork work;
-  UnfusedAttention attention;
+  RankCollectives collectives;
+  WorkRows rows;
+  RankTasks tasks;
   const auto time = [&] {
     const Segments activity = add_time_budget(calls, steps, *phases, rank);
-    rank.collectives = collective_calls(calls, steps, activity);
+    collectives = collective_calls(calls, steps, activity);
     if (!keep_timeline) return;
     rank.timeline = step_timeline(calls, steps, *phases, activity);
     for (TimelineTrack& track : rank.timeline->tracks) track.name = device_label(rank, track.name);
   };
-  const auto modules_and_memory = [&] {
-    const Modules modules(calls);
-    rank.modules = modules.table(steps, *phases);
-    rank.memory = memory_use(calls, steps, *phases, modules);
+  const auto time_and_tasks = [&] {
+    time();
+    rows = split_into_rows(calls, steps, *costs, *shapes);
+    tasks = recover_tasks(facts, rows, collectives);
   };
-  side_by_side(threads,
-               {time, [&] { add_operator_tables(calls, steps, *costs, *shapes, rank); }, modules_and_memory,
-                [&] { work = count_work(calls, steps, *costs); }, [&] { rank.kernels = kernel_table(calls, steps); },
-                [&] { attention = find_unfused_attention(calls, steps, *costs, *shapes); }});
+  side_by_side(
+      threads,
+      {time_and_tasks, [&] { add_operator_tables(facts, *costs, *shapes, rank); },
+       [&] { rank.modules = modules->table(steps, *phases); }, [&] { rank.memory = memory_use(facts); },
+       [&] { work = count_work(calls, steps, *costs, *marks); }, [&] { rank.kernels = kernel_table(calls, steps); }});
 
+  rank.collectives = std::move(collectives.calls);
+  rank.sources.exact = trace.exact_lines;
   rank.known_matrix_flops = work.matrix_flops;
   rank.matrix_flops_complete = work.matrix_flops_complete;
   rank.modelled_share = work.modelled_share;
@@ -80,19 +90,20 @@ AnalyzedTrace analyze_trace(const trace::Trace& trace, const std::filesystem::pa
   if (gaps.gpu_events) {
     // The host's time in an operator is then that of launching it, which says nothing of its rate.
     rank.roofline.no_roof_reason = "the job used a GPU, and the trace has none of its kernels' times";
-    attention = {};
   } else {
     rank.roofline = choose_roofs(trace.header, rank.mean_step.device, file, options);
     place_on_roofline(calls, *costs, *shapes, work, rank.mean_step, rank.roofline);
   }
-  if (options.step_work || options.project != nullptr) {
-    rank.work = split_step_work(calls, steps, *phases, *costs, *shapes, rank.mean_step);
+  for (const WorkRow& row : rows.rows) {
+    if (options.step_work && (row.calls > 0 || row.time > 0)) rank.work.rows.push_back(row);
   }
   if (rank.roofline.ceilings) {
     const auto memory = std::ranges::find(rank.memory, rank.mean_step.device, &DeviceMemory::device);
     if (memory != rank.memory.end() && !memory->capacity) memory->capacity = rank.roofline.ceilings->memory_bytes;
   }
-  return {std::move(rank), trace.diagnostics, gaps, std::move(attention)};
+  AnalyzedTrace analyzed{std::move(rank), trace.diagnostics, gaps, std::move(tasks)};
+  if (options.project != nullptr && trace.gpu.empty()) analyzed.offloaded = offload_tasks(facts, rows);
+  return analyzed;
 }
 
 }  // namespace eaves::analysis

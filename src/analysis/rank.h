@@ -6,7 +6,7 @@
 
 #include "eaves/analysis/analyze.h"
 #include "eaves/trace/trace.h"
-#include "findings/unfused_attention.h"
+#include "replay/tasks.h"
 
 namespace eaves::analysis {
 
@@ -23,7 +23,8 @@ struct AnalyzedTrace {
   RankProfile profile;
   trace::Diagnostics diagnostics;
   Gaps gaps;
-  UnfusedAttention attention;
+  RankTasks tasks;
+  std::optional<RankTasks> offloaded;  ///< For a CPU job, with Options::project.
 };
 
 /// Leaves `profile.rank` to the caller.

@@ -4,9 +4,8 @@
 #include "eaves/base/files.h"
 
 namespace eaves::cli {
-namespace {
 
-/// Null if the flag is not given. The catalogue's errors call every flag --gpu.
+/// The catalogue's errors call every flag --gpu.
 const Device* gpu_from(const Invocation& invocation, const std::string& flag) {
   constexpr std::string_view kPlain = "--gpu";
   const auto name = invocation.value(flag);
@@ -19,7 +18,7 @@ const Device* gpu_from(const Invocation& invocation, const std::string& flag) {
   }
 }
 
-}  // namespace
+Option salvage_option() { return {"--salvage", "", "read the valid parts of a corrupt trace instead of refusing it"}; }
 
 std::vector<Option> selection_options() {
   return {

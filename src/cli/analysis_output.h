@@ -1,4 +1,4 @@
-// The flags and the output that `analyze`, `profile`, `demo` and `compare` share.
+// The flags and the output that `analyze`, `profile`, `demo`, `whatif` and `compare` share.
 #pragma once
 
 #include <filesystem>
@@ -11,6 +11,11 @@
 #include "output.h"
 
 namespace eaves::cli {
+
+/// Null if the flag is not given.
+const Device* gpu_from(const Invocation& invocation, const std::string& flag);
+
+Option salvage_option();
 
 /// --step, --rank, --gpu and --machine.
 std::vector<Option> selection_options();

@@ -20,6 +20,7 @@ Command profile_command();
 Command sweep_command();
 Command tune_command();
 Command verify_command();
+Command whatif_command();
 
 /// In the order of the help. Defined in main.cpp.
 std::vector<Command> all_commands();

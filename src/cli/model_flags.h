@@ -8,7 +8,7 @@
 
 #include "command.h"
 #include "eaves/model/load.h"
-#include "eaves/plan/compute_time.h"
+#include "eaves/plan/optimizer.h"
 
 namespace eaves::cli {
 

@@ -17,6 +17,7 @@
 #include "eaves/report/plan_report.h"
 #include "eaves/report/sweep_report.h"
 #include "eaves/report/tune_report.h"
+#include "eaves/report/whatif_report.h"
 
 namespace eaves::cli {
 namespace {
@@ -124,6 +125,7 @@ void deliver_result(const Result& result, const Result& shareable, const OutputR
 
 template void deliver_result(const analysis::Profile&, const analysis::Profile&, const OutputRequest&);
 template void deliver_result(const analysis::Comparison&, const analysis::Comparison&, const OutputRequest&);
+template void deliver_result(const analysis::WhatIf&, const analysis::WhatIf&, const OutputRequest&);
 template void deliver_result(const sweep::Sweep&, const sweep::Sweep&, const OutputRequest&);
 template void deliver_result(const tune::Tuning&, const tune::Tuning&, const OutputRequest&);
 template void deliver_result(const plan::Planning&, const plan::Planning&, const OutputRequest&);

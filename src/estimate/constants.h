@@ -2,7 +2,7 @@
 // describes them.
 #pragma once
 
-#include "eaves/plan/compute_time.h"
+#include "eaves/plan/optimizer.h"
 
 namespace eaves::estimate {
 

@@ -1,1 +1,1 @@
-eaves_module(plan USES model hardware solver)
+eaves_module(plan USES model cost solver)

@@ -9,7 +9,8 @@
 namespace eaves {
 namespace analysis {
 struct Comparison;
-}
+struct WhatIf;
+}  // namespace analysis
 namespace estimate {
 struct Estimation;
 }
@@ -41,6 +42,8 @@ struct CollectiveReport;
 
 void profile_keys(KeyVisitor& out, const analysis::Profile& profile);
 void profile_tables(KeyVisitor& out, const analysis::Profile& profile);
+void whatif_keys(KeyVisitor& out, const analysis::WhatIf& result);
+void whatif_tables(KeyVisitor& out, const analysis::WhatIf& result);
 void comparison_keys(KeyVisitor& out, const analysis::Comparison& comparison);
 void comparison_tables(KeyVisitor& out, const analysis::Comparison& comparison);
 void sweep_keys(KeyVisitor& out, const sweep::Sweep& sweep);

@@ -23,7 +23,7 @@ struct Options {
   bool timeline = false;            ///< Keep one step of the first trace, event by event.
   bool salvage = false;             ///< Read what can be read of a file that two processes may have written.
   bool step_work = false;           ///< Fill RankProfile::work, which a comparison needs.
-  const Device* project = nullptr;  ///< Estimate the job on this GPU. It implies `step_work`.
+  const Device* project = nullptr;  ///< Estimate the job on this GPU.
   int threads = 0;                  ///< 0 uses every core.
 };
 

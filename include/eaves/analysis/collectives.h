@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "eaves/analysis/budget.h"
+#include "eaves/base/tensor.h"
 #include "eaves/base/units.h"
 
 namespace eaves::analysis {
@@ -17,6 +18,7 @@ struct CollectiveCall {
   std::string group;  ///< Empty when not recorded.
   std::optional<int> group_size;
   std::optional<Bytes> bytes;  ///< As nccl-tests counts them: the whole buffer, gathered or not yet scattered.
+  DType dtype = DType::Unknown;
   std::optional<std::int64_t> step;
   bool launch_recorded = true;
   bool budgeted = false;

@@ -15,6 +15,7 @@ namespace eaves::analysis {
 inline constexpr std::string_view kOlderThanRecording = "(older than the recording)";
 inline constexpr std::string_view kNoOperator = "(no operator)";
 inline constexpr std::string_view kNoModule = "(no module)";
+inline constexpr std::string_view kNoSource = "(no source line)";
 
 struct MemoryOwner {
   std::string name;
@@ -26,6 +27,16 @@ struct MemoryPoint {
   Nanoseconds time = 0;  ///< From the start of the recording.
   Bytes allocated = 0;
   std::optional<Bytes> reserved;
+};
+
+/// The usual ways to trade memory for time.
+enum class Trade : std::uint8_t { CheckpointingOn, CheckpointingOff, HalfMicroBatch, ChunkedLoss };
+std::string_view to_string(Trade trade);
+
+/// An estimate, from replaying the recorded allocations with other sizes and lifetimes.
+struct TradedPeak {
+  Trade trade = Trade::CheckpointingOn;
+  Bytes change = 0;  ///< Negative for a saving.
 };
 
 struct DeviceMemory {
@@ -47,6 +58,9 @@ struct DeviceMemory {
   std::vector<MemoryOwner> by_operator;
   std::vector<MemoryOwner> by_module;  ///< Empty when the trace names no modules.
   std::vector<MemoryOwner> by_role;    ///< Empty unless `eaves profile` recorded the trace.
+  std::vector<MemoryOwner> by_source;  ///< Empty when the trace has no source lines.
+
+  std::vector<TradedPeak> trades;  ///< Those that apply to the job.
 
   std::vector<MemoryPoint> curve;  ///< Thinned to kCurvePoints, keeping each stretch's lowest and highest point.
 };

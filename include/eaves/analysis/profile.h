@@ -11,8 +11,10 @@
 #include "eaves/analysis/collectives.h"
 #include "eaves/analysis/memory.h"
 #include "eaves/analysis/projection.h"
+#include "eaves/analysis/replay.h"
 #include "eaves/analysis/resources.h"
 #include "eaves/analysis/roofline.h"
+#include "eaves/analysis/sources.h"
 #include "eaves/analysis/step_work.h"
 #include "eaves/analysis/tables.h"
 #include "eaves/base/framework.h"
@@ -37,17 +39,42 @@ enum class FindingKind : std::uint8_t {
   UnfusedAttention,
   Precision,
   MemoryPressure,
+  Recompilation,
+  GraphBreak,
+  Recomputation,
+  BufferBroadcast,
+  SlowLink,
+  PipelineBubble,
+  DeviceGaps,
+  SideWork,
+  UnfusedOptimizer,
 };
 /// The name that scripts see: "input_pipeline".
 std::string_view to_string(FindingKind kind);
 
+/// What a change saves in the mean step of the mean rank, by replay. It is negative for a loss.
+struct Gain {
+  Nanoseconds low = 0;
+  Nanoseconds likely = 0;
+  Nanoseconds high = 0;
+  std::vector<std::string> whatif;  ///< The arguments of `eaves whatif` that give it.
+};
+
 struct Finding {
   FindingKind kind = FindingKind::InputPipeline;
-  std::string message;  ///< What is wrong, with the evidence.
-  std::string advice;   ///< The change to make.
-  /// An estimate, for the mean step of the mean rank. No two findings claim the same time.
-  std::optional<Nanoseconds> recoverable;
-  std::optional<int> rank;  ///< Nothing when it concerns several ranks alike.
+  std::string message;                     ///< What is wrong, with the evidence.
+  std::string advice;                      ///< The change to make.
+  std::optional<Nanoseconds> recoverable;  ///< The likely gain of that change alone. Gains do not add up.
+  std::optional<int> rank;                 ///< Nothing when it concerns several ranks alike.
+  std::optional<Gain> gain;
+  std::optional<Nanoseconds> headroom;  ///< An operator's distance to its roof, which no one change is known to close.
+  std::string source;                   ///< "train.py:12", if a line is known.
+};
+
+struct MemoryTrade {
+  TradedPeak peak;
+  std::optional<Bytes> new_peak;
+  Gain gain;
 };
 
 /// What recording cost, if `eaves profile` also timed steps without the profiler. Both are medians.
@@ -64,6 +91,8 @@ struct TimelineSpan {
   Line line = Line::Compute;
 };
 
+inline constexpr std::string_view kCriticalPathTrack = "critical path";
+
 struct TimelineTrack {
   std::string name;
   std::vector<TimelineSpan> spans;
@@ -72,9 +101,10 @@ struct TimelineTrack {
 /// The median step, event by event.
 struct StepTimeline {
   std::string step;
+  Nanoseconds start = 0;  ///< From the start of the recording.
   Nanoseconds duration = 0;
   std::vector<std::string> names;
-  std::vector<TimelineTrack> tracks;  ///< The budget, the phases, then threads and streams.
+  std::vector<TimelineTrack> tracks;  ///< The critical path, the budget, the phases, then threads and streams.
   std::int64_t omitted = 0;           ///< The shortest spans give way when there are too many.
 };
 
@@ -82,7 +112,8 @@ struct RankProfile {
   int rank = 0;
   std::string file;
   bool partial = false;
-  Nanoseconds origin = 0;  ///< When its recording starts, on its own machine's clock.
+  Nanoseconds origin = 0;         ///< When its recording starts, on its own machine's clock.
+  Nanoseconds aligned_start = 0;  ///< The same after the first rank's, once their clocks are matched.
   std::optional<int> world_size;
   Framework framework = Framework::PyTorch;
   trace::Capabilities capabilities;
@@ -95,12 +126,14 @@ struct RankProfile {
   std::optional<int> threads;                 ///< PyTorch's, if `eaves profile` noted them.
   /// Of the recorded steps, in which a thread was ready to run and had no CPU; for the thread that waited longest.
   std::optional<double> cpu_wait_share;
+  std::optional<bool> cpu_has_bf16;
 
   std::vector<GpuSummary> gpus;
   std::vector<OperatorRow> operators;  ///< By name; most self time first.
   std::vector<OperatorRow> shapes;     ///< By name and shape.
   std::vector<KernelRow> kernels;
   std::vector<ModuleRow> modules;
+  SourceTables sources;
   std::vector<DeviceMemory> memory;
   std::vector<CollectiveCall> collectives;
 
@@ -116,11 +149,14 @@ struct RankProfile {
 struct Profile {
   bool partial = false;
   std::vector<Warning> warnings;
-  std::vector<Finding> findings;   ///< Largest first.
+  std::vector<Finding> findings;   ///< Largest gain first, then those without one.
   std::vector<RankProfile> ranks;  ///< By rank; never empty.
   std::vector<int> missing_ranks;
   std::vector<Collective> collectives;
   std::vector<Straggler> stragglers;  ///< The costliest first.
+  Replay replay;
+  std::optional<Gain> total_gain;          ///< Of all the findings' changes, replayed together.
+  std::vector<MemoryTrade> memory_trades;  ///< For the rank with the highest peak.
   Resources resources;
   std::optional<Projection> projection;
 };

@@ -1,4 +1,4 @@
-// What a recorded job might do on another GPU. Every figure is an estimate; docs/methods/projection.md gives the model.
+// What a recorded job might do on another GPU. Every figure is an estimate; docs/methods/cost.md gives the model.
 #pragma once
 
 #include <cstdint>
@@ -8,20 +8,11 @@
 #include <vector>
 
 #include "eaves/base/units.h"
-#include "eaves/hardware/catalogue.h"
+#include "eaves/cost/estimate.h"
 
 namespace eaves::analysis {
 
-struct Profile;
-
-/// The ends come from the ends of every assumption at once. They are not a confidence interval.
-struct Estimate {
-  double low = 0;
-  double likely = 0;
-  double high = 0;
-
-  static constexpr Estimate exactly(double value) { return {value, value, value}; }
-};
+using cost::Estimate;
 
 /// A share of the step, or one operator, as recorded and as projected.
 struct ProjectedPart {
@@ -61,8 +52,5 @@ struct Projection {
   ProjectedMemory memory;
   std::vector<std::string> assumptions;
 };
-
-/// `profile` must have been made with Options::step_work.
-Projection project(const Profile& profile, const Device& target);
 
 }  // namespace eaves::analysis

@@ -28,19 +28,24 @@ struct WorkRow {
   double calls = 0;
   Nanoseconds time = 0;  ///< A sum, so work that ran side by side counts twice.
 
-  // Only for modelled work:
+  // For work that is not modelled, these go by the names of the operator and its kernels.
   ops::Family family = ops::Family::Other;
   DType dtype = DType::Unknown;
   bool tf32 = false;
+
+  // Only for modelled work:
   double matrix_flops = 0;
   std::optional<double> flops;
   std::optional<double> bytes;
+
+  [[nodiscard]] bool multiplies_matrices() const {
+    return kind == WorkKind::Modelled ? matrix_flops > 0
+                                      : family >= ops::Family::Contraction && family <= ops::Family::Recurrent;
+  }
 };
 
 struct StepWork {
   std::vector<WorkRow> rows;  ///< Without communication, and without what loads the input on the host.
-  /// In a GPU job, the host's own time: input, Python and launching, whether or not the GPU hid it.
-  Nanoseconds host_busy = 0;
 };
 
 }  // namespace eaves::analysis

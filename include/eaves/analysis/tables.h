@@ -44,6 +44,7 @@ struct OperatorRow {
   CpuGpu backward;   ///< Of the backward nodes that these calls, and those beneath them, created.
   CpuGpu step_self;  ///< In the mean step, which is the busiest GPU's.
   Work work;
+  std::string source;  ///< The line whose calls take most of its time, if one is known.
 };
 
 struct KernelRow {

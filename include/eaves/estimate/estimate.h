@@ -10,7 +10,7 @@
 #include "eaves/estimate/layout.h"
 #include "eaves/hardware/cluster.h"
 #include "eaves/model/transformer.h"
-#include "eaves/plan/compute_time.h"
+#include "eaves/plan/optimizer.h"
 
 namespace eaves::estimate {
 

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "eaves/model/graph.h"
+#include "eaves/ops/kernel_work.h"
 #include "eaves/ops/training.h"
 
 namespace eaves::model {
@@ -49,15 +50,7 @@ struct Operation {
 
 Operation operation_of(const Graph& graph, const Node& node);
 
-/// One kernel's work on one device.
-struct KernelWork {
-  ops::Family family = ops::Family::Other;
-  DType dtype = DType::Unknown;
-  double matrix_flops = 0;
-  double vector_flops = 0;
-  double bytes = 0;
-  double recomputed_flops = 0;  ///< Of `matrix_flops`: the scores that fused attention rebuilds.
-};
+using ops::KernelWork;
 
 struct PassWork {
   std::vector<KernelWork> forward;   ///< Empty for a view.

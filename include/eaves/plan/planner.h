@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "eaves/hardware/cluster.h"
-#include "eaves/plan/compute_time.h"
+#include "eaves/plan/optimizer.h"
 #include "eaves/plan/plan.h"
 #include "eaves/solver/solver.h"
 

@@ -80,6 +80,15 @@ struct Range {
   ThreadId thread = 0;
 };
 
+/// What a runtime call waited for, or made a stream wait for. PyTorch records these only on request.
+struct SyncRecord {
+  std::int64_t correlation = kAbsent;  ///< Of the call.
+  std::int64_t stream = kAbsent;       ///< The stream that was synchronized, or that was made to wait.
+  std::int64_t on_stream = kAbsent;    ///< Where the event that it waited for was recorded.
+  std::int64_t recorded_by = kAbsent;  ///< The correlation of the call that recorded that event.
+  DeviceId device = 0;
+};
+
 struct GpuProperties {
   DeviceId id = 0;
   std::string name;
@@ -108,6 +117,7 @@ struct RecorderNotes {
   Bytes untracked_cpu_bytes = 0;                  ///< Live blocks that the CPU allocator's total leaves out.
   std::vector<std::vector<KnownBlock>> censuses;  ///< One for each of Trace::censuses.
   std::optional<double> cpu_wait_share;
+  std::optional<bool> cpu_has_bf16;  ///< In its instruction set.
 };
 
 /// The keys of the header that eaves understands. The rest may hold secrets, and is never kept.
@@ -130,6 +140,7 @@ struct Trace {
   StringPool details;
   std::size_t thread_count = 0;
   bool steps_inferred = false;
+  bool exact_lines = false;  ///< A frame names the line that is running, and not the first line of its function.
 
   Column<HostEvent> host;      ///< By thread, then by start; a parent precedes and encloses its children.
   Column<GpuEvent> gpu;        ///< By device, then by start.
@@ -137,6 +148,8 @@ struct Trace {
   Column<Range> steps;         ///< By start.
   Column<Range> modules;       ///< By thread, then by start, outer first. Names lack the "nn.Module: " prefix.
   Column<Range> censuses;      ///< By start.
+  Column<Range> frames;        ///< The user's own Python frames, named "train.py(12): main", in the order of `modules`.
+  Column<SyncRecord> syncs;
 
   Diagnostics diagnostics;
 };

@@ -71,6 +71,12 @@ def place_in_job() -> dict[str, Any] | None:
     return None
 
 
+def _cpu_has_bf16() -> bool | None:
+    """None where PyTorch cannot tell. oneDNN's own check also passes where it only emulates bf16."""
+    check = getattr(torch.cpu, "_is_avx512_bf16_supported", None)
+    return bool(check()) if check is not None and platform.machine() == "x86_64" else None
+
+
 class Recording:
     def __init__(self, known_modules: list[Module], optimizers: Callable[[], list[Optimizer]]) -> None:
         self.place = place_in_job()
@@ -181,6 +187,7 @@ class Recording:
             "torch": str(torch.__version__),
             "threads": torch.get_num_threads(),
             **facts,
+            "cpu_has_bf16": _cpu_has_bf16(),
             "cpu_wait_share": self._cpu_wait_share,
             "untracked_cpu_bytes": self._untracked_bytes,
             "censuses": [

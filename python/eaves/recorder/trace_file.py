@@ -158,8 +158,6 @@ def write(
             raw = RawTrace(stack.enter_context(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)))
             out = stack.enter_context(gzip.GzipFile("", "wb", 3, stack.enter_context(open(draft, "wb")), mtime=0))
             lines = find_lines(raw.events())
-            if lines:
-                header = {**header, "eaves": {**header["eaves"], "source_lines": True}}
             members = json.dumps(header, separators=(",", ":"), default=str)[1:-1].encode()
             pending = [raw.header, b"\n", members, b',\n"traceEvents": [']
             separator = b"\n"

@@ -12,12 +12,6 @@ using trace::HostEvent;
 /// Assumed. Work that takes longer than this to reach an idle GPU is waiting for something on the device.
 constexpr Nanoseconds kLongestLaunchLatency = 50 * kMicrosecond;
 
-/// The line of an event's own time, and whether what runs beneath it shares that line.
-struct Paint {
-  Line line = Line::Python;
-  bool opaque = false;
-};
-
 Paint paint_for_gpu_job(const Call& call, bool main_thread) {
   if (call.role == Role::Input && main_thread) return {Line::Input, true};
   if (call.blocks) return {Line::Synchronization, true};
@@ -43,8 +37,6 @@ Segments paint_thread(const Calls& calls, Index first, Index last, bool drives_g
     Paint paint;
     Index blamed;  // The outermost operator on this line, which is the one that a user would recognise.
   };
-  // Any thread that runs a graph may be the one to ask for its input.
-  const bool main_thread = calls.runs_graphs() || calls.event(first).thread == calls.main_thread();
   Segments timeline;
   std::vector<Open> open;
   Nanoseconds now = 0;
@@ -65,8 +57,7 @@ Segments paint_thread(const Calls& calls, Index first, Index last, bool drives_g
       continue;
     close_until(event.parent);
     paint_until(event.start);
-    const Paint paint = drives_gpu ? paint_for_gpu_job(calls[index], main_thread)
-                                   : paint_for_cpu_job(calls[index], calls.info(index).op, main_thread);
+    const Paint paint = paint_of(calls, index, drives_gpu);
     const bool continues = !open.empty() && open.back().paint.line == paint.line;
     open.push_back({index, paint, continues ? open.back().blamed : index});
   }
@@ -118,6 +109,13 @@ class Blame {
 };
 
 }  // namespace
+
+Paint paint_of(const Calls& calls, Index event, bool drives_gpu) {
+  // Any thread that runs a graph may be the one to ask for its input.
+  const bool main_thread = calls.runs_graphs() || calls.event(event).thread == calls.main_thread();
+  return drives_gpu ? paint_for_gpu_job(calls[event], main_thread)
+                    : paint_for_cpu_job(calls[event], calls.info(event).op, main_thread);
+}
 
 Segments host_activity(const Calls& calls, const Phases& phases, bool drives_gpu) {
   std::vector<Segments> threads;

@@ -11,6 +11,13 @@ namespace eaves::analysis {
 
 Line line_of(trace::GpuKind kind);
 
+/// The line of an event's own time, and whether what runs beneath it shares that line.
+struct Paint {
+  Line line = Line::Python;
+  bool opaque = false;
+};
+Paint paint_of(const Calls& calls, Index event, bool drives_gpu);
+
 /// What the host did, over the whole recording. With `drives_gpu`, operators count as launching and not as computing.
 Segments host_activity(const Calls& calls, const Phases& phases, bool drives_gpu);
 

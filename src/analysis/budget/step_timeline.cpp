@@ -37,6 +37,7 @@ class Sketch {
  public:
   Sketch(const Calls& calls, const StepWindow& step) : calls_(calls), start_(step.start), end_(step.wall_end) {
     timeline_.step = step.name;
+    timeline_.start = start_ - calls.start();
     timeline_.duration = end_ - start_;
   }
 

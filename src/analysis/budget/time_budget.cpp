@@ -72,14 +72,8 @@ Segments add_gpus(const Calls& calls, const Steps& steps, const Phases& phases, 
 
 /// The operator that a wait belongs to says more than "cudaStreamSynchronize".
 StringId name_to_blame(const Calls& calls, const Segment& segment) {
-  constexpr int kFarthest = 8;
-  Index event = segment.event;
-  for (int level = 0; segment.line == Line::Synchronization && level < kFarthest; ++level) {
-    const Index parent = calls.event(event).parent;
-    if (parent == kNone || !calls.name(parent).starts_with("aten::")) break;
-    event = parent;
-  }
-  return calls.event(event).name;
+  return calls.event(segment.line == Line::Synchronization ? calls.outermost_operator(segment.event) : segment.event)
+      .name;
 }
 
 void add_causes(const Calls& calls, const Steps& steps, const Segments& timeline, MeanStep& mean) {
@@ -146,6 +140,7 @@ void add_steps(const Calls& calls, const Steps& steps, const Segments& timeline,
 
 void add_overhead(const trace::RecorderNotes& notes, RankProfile& rank) {
   rank.threads = notes.threads;
+  rank.cpu_has_bf16 = notes.cpu_has_bf16;
   rank.cpu_wait_share = notes.cpu_wait_share;
   if (notes.unprofiled_steps.empty()) return;
   // A host that never waits runs ahead of its GPU for some steps, and its own clock then reads too little.

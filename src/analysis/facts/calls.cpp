@@ -161,6 +161,44 @@ Index Calls::event_at(trace::ThreadId thread, Nanoseconds time) const {
   return index;
 }
 
+Index Calls::first_from(trace::ThreadId thread, Nanoseconds time) const {
+  const auto* first = std::ranges::partition_point(trace_.host, [&](const HostEvent& event) {
+    return std::tie(event.thread, event.start) < std::tie(thread, time);
+  });
+  return first == trace_.host.end() || first->thread != thread ? kNone
+                                                               : static_cast<Index>(first - trace_.host.begin());
+}
+
+Index Calls::end_of(Index root) const {
+  Index end = root + 1;
+  while (end < size() && event(end).parent != kNone && event(end).parent >= root) ++end;
+  return end;
+}
+
+Index Calls::end_of_thread(Index event) const {
+  const auto* end = std::ranges::upper_bound(trace_.host, trace_.host[event].thread, {}, &HostEvent::thread);
+  return static_cast<Index>(end - trace_.host.begin());
+}
+
+Index Calls::outermost_operator(Index event) const {
+  constexpr int kDeepest = 16;
+  for (int level = 0; level < kDeepest; ++level) {
+    const Index parent = trace_.host[event].parent;
+    if (parent == kNone || !name(parent).starts_with("aten::")) break;
+    event = parent;
+  }
+  return event;
+}
+
+Index Calls::outermost_call(Index event) const {
+  constexpr int kDeepest = 64;
+  Index found = event;
+  for (int level = 0; level < kDeepest && event != kNone; ++level, event = trace_.host[event].parent) {
+    if (!is_range(event)) found = event;
+  }
+  return found;
+}
+
 void Calls::find_main_thread() {
   if (!trace_.steps.empty()) {
     main_thread_ = trace_.steps[0].thread;

@@ -59,6 +59,20 @@ class Calls {
   /// The innermost event on `thread` at `time`, or kNone.
   [[nodiscard]] Index event_at(trace::ThreadId thread, Nanoseconds time) const;
 
+  /// The first event that starts on `thread` at `time` or later, or kNone.
+  [[nodiscard]] Index first_from(trace::ThreadId thread, Nanoseconds time) const;
+  /// The first event after those beneath `root`, and after those of its thread.
+  [[nodiscard]] Index end_of(Index root) const;
+  [[nodiscard]] Index end_of_thread(Index event) const;
+  /// A stretch of time that was given a name, and is no call of an operator or of the runtime.
+  [[nodiscard]] bool is_range(Index event) const {
+    return trace_.host[event].kind == trace::HostKind::Annotation || is_label(calls_[event].role);
+  }
+  /// The outermost ATen call at or above `event`: `aten::linear` says more than the `aten::empty` inside it.
+  [[nodiscard]] Index outermost_operator(Index event) const;
+  /// The outermost event at or above `event` that is no range.
+  [[nodiscard]] Index outermost_call(Index event) const;
+
   /// The thread that runs the training loop.
   [[nodiscard]] trace::ThreadId main_thread() const { return main_thread_; }
   [[nodiscard]] Nanoseconds start() const { return start_; }

@@ -50,6 +50,24 @@ Role role_of(std::string_view name, bool is_annotation, const ops::OpInfo& op) {
                                                                                             : Role::Operator;
 }
 
+ops::Family family_in_name(std::string_view kernel) {
+  using enum ops::Family;
+  if (contains_any(kernel, {"flash", "fmha", "attn"})) return Attention;
+  if (contains_any(kernel, {"fprop", "dgrad", "wgrad", "conv2d", "convolve", "scudnn", "winograd"})) return Convolution;
+  if (contains_any(kernel, {"gemm", "cijk_", "nvjet", "matmul"})) return Contraction;
+  if (contains_any(kernel, {"norm", "softmax", "reduce", "bn_fw", "bn_bw", "triton_red", "triton_per"}))
+    return Reduction;
+  return contains_any(kernel, {"elementwise", "multi_tensor", "triton_poi", "copy", "memset"}) ? Pointwise : Other;
+}
+
+DType dtype_in_name(std::string_view kernel) {
+  if (contains_any(kernel, {"e4m3", "e5m2", "fp8", "_f8"})) return DType::Float8;
+  if (contains_any(kernel, {"bf16", "bfloat16", "_bbs_", "nvjet_tst"})) return DType::BFloat16;
+  if (contains_any(kernel, {"f16", "fp16", "half", "hgemm", "h884", "h1688", "h16816", "_hhs_", "nvjet_hsh"}))
+    return DType::Float16;
+  return contains_any(kernel, {"f32", "fp32", "sgemm", "scudnn", "s1688", "float"}) ? DType::Float32 : DType::Unknown;
+}
+
 }  // namespace
 
 NameInfo classify_host_name(std::string_view name, bool is_annotation) {
@@ -79,6 +97,8 @@ NameInfo classify_runtime_name(std::string_view name) {
     info.role = Role::GraphLaunch;
   } else if (contains(name, "Launch") && contains(name, "Kernel")) {
     info.role = Role::KernelLaunch;
+  } else if (contains(name, "StreamWaitEvent")) {
+    info.role = Role::StreamWait;
   } else if (contains_any(name, {"Synchronize", "synchronize"}) ||
              is_any(name, {"cudaFree", "hipFree", "urEventWait", "urQueueFinish"}) ||
              (contains(name, "Memcpy") && !contains_any(name, {"Async", "Enqueue"}))) {
@@ -98,7 +118,9 @@ KernelInfo classify_kernel_name(std::string_view name) {
     function.erase(at, 6);
   return {
       .tf32 = contains_any(function, {"tf32", "tensorop_s1688", "xf32"}),
-      .looks_like_matrix_work = contains_any(function, {"gemm", "cijk_", "nvjet", "flash", "fmha", "attn", "matmul"})};
+      .looks_like_matrix_work = contains_any(function, {"gemm", "cijk_", "nvjet", "flash", "fmha", "attn", "matmul"}),
+      .family = family_in_name(function),
+      .dtype = dtype_in_name(function)};
 }
 
 std::string_view collective_kind(std::string_view name) {

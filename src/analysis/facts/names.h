@@ -25,6 +25,7 @@ enum class Role : std::uint8_t {
   KernelLaunch,
   GraphLaunch,
   Wait,
+  StreamWait,  ///< Makes a stream wait for an event.
 };
 
 struct NameInfo {
@@ -51,6 +52,9 @@ struct KernelInfo {
   bool pageable = false;
   bool tf32 = false;
   bool looks_like_matrix_work = false;
+  // Guesses, for a kernel whose operator or shapes are unknown:
+  ops::Family family = ops::Family::Other;
+  DType dtype = DType::Unknown;
 };
 KernelInfo classify_kernel_name(std::string_view name);
 

@@ -15,7 +15,7 @@ bool any_between(const Times& sorted, Nanoseconds start, Nanoseconds end) {
 }
 
 /// What the trace marks outright.
-struct Marks {
+struct MarkedPhases {
   Segments input;
   Segments zero_grad;
   Segments optimizer;
@@ -24,8 +24,8 @@ struct Marks {
   Times forward_work;  // Something starts that only a model's forward pass would run.
 };
 
-Marks collect_marks(const Calls& calls) {
-  Marks marks;
+MarkedPhases collect_marks(const Calls& calls) {
+  MarkedPhases marks;
   bool engine_thread = false;  // It does nothing but backward passes, so what lies between its nodes counts too.
   for (Index index = 0; index < calls.size(); ++index) {
     const HostEvent& event = calls.event(index);
@@ -56,7 +56,7 @@ Marks collect_marks(const Calls& calls) {
 }
 
 /// Joins nodes into passes.
-Segments backward_passes(Marks& marks, const Steps& steps) {
+Segments backward_passes(MarkedPhases& marks, const Steps& steps) {
   if (!std::ranges::is_sorted(marks.backward, {}, &Segment::start))
     std::ranges::sort(marks.backward, {}, &Segment::start);
   Segments passes;
@@ -72,7 +72,7 @@ Segments backward_passes(Marks& marks, const Steps& steps) {
 
 /// The optimizer's phase starts where the backward pass ends. That takes in gradient clipping and unscaling, and
 /// leaves out a closure, whose forward and backward passes run inside `step`.
-Segments optimizer_phases(const Marks& marks, const Segments& passes, const Steps& steps) {
+Segments optimizer_phases(const MarkedPhases& marks, const Segments& passes, const Steps& steps) {
   Segments phases;
   for (Segment step : marks.optimizer) {
     if (const auto after = std::ranges::upper_bound(passes, step.end, {}, &Segment::end); after != passes.begin()) {
@@ -154,7 +154,7 @@ Phases::Phases(const Calls& calls, const Steps& steps) {
     timeline_ = graph_phases(calls, steps);
     return;
   }
-  Marks marks = collect_marks(calls);
+  MarkedPhases marks = collect_marks(calls);
   const Segments passes = backward_passes(marks, steps);
   const Segments marked =
       overlay({passes, marks.input, marks.zero_grad, optimizer_phases(marks, passes, steps)}, covers);

@@ -1,7 +1,5 @@
 #include "work.h"
 
-#include "recomputation.h"
-
 namespace eaves::analysis {
 namespace {
 
@@ -28,12 +26,12 @@ bool is_operator(const Calls& calls, Index index) {
 
 class Counter {
  public:
-  Counter(const Calls& calls, const Steps& steps, const Costs& costs)
+  Counter(const Calls& calls, const Steps& steps, const Costs& costs, const Marks& marks)
       : calls_(calls),
         steps_(steps),
         costs_(costs),
+        marks_(marks),
         bearers_(find_bearers(calls, costs)),
-        recomputed_(find_recomputation(calls, costs, bearers_)),
         devices_(calls.size(), trace::kCpu) {}
 
   CountedWork count() && {
@@ -122,15 +120,15 @@ class Counter {
     }
     WorkGroup& group = work_.groups[at];
     ++group.calls;
-    group.recomputed_calls += recomputed_[index] ? 1 : 0;
+    group.recomputed_calls += (marks_[index] & mark::kRecomputed) != 0 ? 1 : 0;
     group.time += calls_.total(index).on(on_gpu);
   }
 
   const Calls& calls_;
   const Steps& steps_;
   const Costs& costs_;
+  const Marks& marks_;
   std::vector<Index> bearers_;
-  std::vector<bool> recomputed_;
   std::vector<trace::DeviceId> devices_;  // Where each bearer's kernels ran.
   IndexMap group_index_;
   Nanoseconds owned_ = 0;
@@ -140,8 +138,8 @@ class Counter {
 
 }  // namespace
 
-CountedWork count_work(const Calls& calls, const Steps& steps, const Costs& costs) {
-  return Counter(calls, steps, costs).count();
+CountedWork count_work(const Calls& calls, const Steps& steps, const Costs& costs, const Marks& marks) {
+  return Counter(calls, steps, costs, marks).count();
 }
 
 }  // namespace eaves::analysis

@@ -6,6 +6,7 @@
 #include <optional>
 #include <vector>
 
+#include "attribution/marks.h"
 #include "calls.h"
 #include "costs.h"
 #include "steps.h"
@@ -31,6 +32,6 @@ struct CountedWork {
   std::optional<double> modelled_share;
 };
 
-CountedWork count_work(const Calls& calls, const Steps& steps, const Costs& costs);
+CountedWork count_work(const Calls& calls, const Steps& steps, const Costs& costs, const Marks& marks);
 
 }  // namespace eaves::analysis

@@ -1,11 +1,99 @@
 #include "findings.h"
 
-#include <algorithm>
+#include <fmt/core.h>
 
+#include <algorithm>
+#include <cmath>
+#include <map>
+
+#include "eaves/base/parallel.h"
 #include "evidence.h"
 #include "wording.h"
 
 namespace eaves::analysis {
+namespace {
+
+Gain gain_of(const Predictor& predictor, const Scenario& change, const Shifts& shifts, const Playback& likely) {
+  const Estimate step = predictor.step(change, shifts, likely);
+  const auto saved = [&](double after) { return std::llround(predictor.baseline() - after); };
+  return {saved(step.high), saved(step.likely), saved(step.low), change.arguments()};
+}
+
+Gain gain_of(const Predictor& predictor, const Scenario& change) {
+  const Shifts shifts = shifts_of(predictor.job(), change);
+  return gain_of(predictor, change, shifts, predictor.job().play(predictor.effects(shifts, &Estimate::likely)));
+}
+
+std::string line_with_most_to_gain(const Job& job, const Shifts& shifts) {
+  std::map<std::string, double> gains;
+  for (const JobRank& rank : job.ranks()) {
+    std::map<Index, double> by_frame;
+    for (Index at = 0; at < rank.tasks.activities.size() && !rank.tasks.frames.empty(); ++at) {
+      const Shift& shift = shifts.of_activities[rank.first_activity + at];
+      const Usage& usage = rank.tasks.usage[at];
+      const double gain = static_cast<double>(usage.time) * (1 - shift.scale.likely) +
+                          (shift.waits ? 0 : static_cast<double>(usage.waiting));
+      if (gain > 0 && rank.tasks.activities[at].frame != kNone) by_frame[rank.tasks.activities[at].frame] += gain;
+    }
+    for (const auto& [frame, gain] : by_frame) gains[rank.tasks.frames[frame].line.place()] += gain;
+  }
+  return gains.empty() ? "" : std::ranges::max_element(gains, {}, [](const auto& each) { return each.second; })->first;
+}
+
+/// Nothing if the change is not worth making.
+std::optional<Finding> price(const Predictor& predictor, const JobStep& step, Problem problem) {
+  std::optional<Gain> gain;
+  if (!problem.change.empty()) {
+    const Shifts shifts = shifts_of(step.job, problem.change);
+    if (!step.is_worth(predictor.most_gain(shifts))) return std::nullopt;
+    const Playback likely = step.job.play(predictor.effects(shifts, &Estimate::likely));
+    if (!step.is_worth(predictor.baseline() - likely.step)) return std::nullopt;
+    gain = gain_of(predictor, problem.change, shifts, likely);
+    if (problem.source.empty()) problem.source = line_with_most_to_gain(step.job, shifts);
+  }
+  auto [message, advice] = explain(problem, step);
+  Finding finding{problem.kind, std::move(message), std::move(advice)};
+  if (gain) finding.recoverable = gain->likely;
+  finding.rank = step.profile.ranks.size() == 1 ? step.first().rank : problem.rank;
+  finding.gain = std::move(gain);
+  if (const auto* slow = std::get_if<SlowOperator>(&problem.evidence))
+    finding.headroom = std::llround(slow->time - slow->bound);
+  finding.source = std::move(problem.source);
+  return finding;
+}
+
+/// Assumed. Smaller kernels are less efficient, and each chunk of a loss is computed again for its gradient.
+Scenario change_for(Trade trade) {
+  switch (trade) {
+    case Trade::CheckpointingOn: return faster("forward", {0.48, 0.53, 0.62});
+    case Trade::CheckpointingOff: return without_recomputation();
+    case Trade::HalfMicroBatch:
+      return {{faster("dispatch", Estimate::exactly(0.5)).faster.front(),
+               faster("compute", {0.8, 0.95, 1.05}).faster.front()}};
+    case Trade::ChunkedLoss: return faster("loss", {0.6, 0.75, 1.1});
+  }
+  return {};
+}
+
+std::vector<MemoryTrade> list_trades(const Profile& profile) {
+  const DeviceMemory* fullest = nullptr;
+  for (const RankProfile& rank : profile.ranks) {
+    const DeviceMemory* memory = working_memory(rank);
+    if (memory != nullptr && (fullest == nullptr || memory->peak > fullest->peak)) fullest = memory;
+  }
+  std::vector<MemoryTrade> trades;
+  for (std::size_t at = 0; fullest != nullptr && at < fullest->trades.size(); ++at) {
+    const TradedPeak& peak = fullest->trades[at];
+    trades.push_back({peak, fullest->peak ? std::optional(*fullest->peak + peak.change) : std::nullopt});
+  }
+  return trades;
+}
+
+}  // namespace
+
+Scenario faster(std::string_view what, const Estimate& factor) {
+  return {{Speedup::parse(fmt::format("{}={:.3g}..{:.3g}..{:.3g}", what, factor.low, factor.likely, factor.high))}};
+}
 
 std::string_view to_string(FindingKind kind) {
   switch (kind) {
@@ -19,25 +107,52 @@ std::string_view to_string(FindingKind kind) {
     case FindingKind::UnfusedAttention: return "unfused_attention";
     case FindingKind::Precision: return "precision";
     case FindingKind::MemoryPressure: return "memory_pressure";
+    case FindingKind::Recompilation: return "recompilation";
+    case FindingKind::GraphBreak: return "graph_break";
+    case FindingKind::Recomputation: return "recomputation";
+    case FindingKind::BufferBroadcast: return "buffer_broadcast";
+    case FindingKind::SlowLink: return "slow_link";
+    case FindingKind::PipelineBubble: return "pipeline_bubble";
+    case FindingKind::DeviceGaps: return "device_gaps";
+    case FindingKind::SideWork: return "side_work";
+    case FindingKind::UnfusedOptimizer: return "unfused_optimizer";
   }
   return {};
 }
 
-std::vector<Finding> find_problems(const Profile& profile, std::span<const UnfusedAttention> attention) {
-  const JobStep step{job_budget(profile).lines()};
+void add_findings(const Predictor& predictor, int threads, Profile& profile) {
+  const JobStep step{profile, predictor.job()};
   std::vector<Problem> problems;
-  detect_waits(profile, step, problems);
-  detect_slow_operators(profile, attention, problems);
+  for (const auto detect : {detect_waits, detect_slow_code, detect_communication, detect_avoidable_work})
+    detect(step, problems);
   detect_full_memory(profile, problems);
+  detect_headroom(step, problems);
 
-  std::vector<Finding> findings;
-  for (Problem& problem : problems) {
-    if (problem.recoverable && !step.is_worth(*problem.recoverable)) continue;
-    if (profile.ranks.size() == 1) problem.rank = profile.ranks.front().rank;
-    findings.push_back(explain(problem, profile.ranks.front(), step));
+  // Each playback holds a time for every task.
+  constexpr int kMostAtOnce = 4;
+  std::vector<std::optional<Finding>> priced(problems.size());
+  std::vector<MemoryTrade> trades = list_trades(profile);
+  parallel_for(problems.size() + trades.size(), std::min(threads, kMostAtOnce), [&](std::size_t at) {
+    if (at < problems.size()) {
+      priced[at] = price(predictor, step, problems[at]);
+    } else {
+      MemoryTrade& trade = trades[at - problems.size()];
+      trade.gain = gain_of(predictor, change_for(trade.peak.trade));
+    }
+  });
+  profile.memory_trades = std::move(trades);
+
+  Scenario all;
+  for (std::size_t at = 0; at < problems.size(); ++at) {
+    std::optional<Finding>& finding = priced[at];
+    if (!finding) continue;
+    profile.findings.push_back(std::move(*finding));
+    const Scenario& change = problems[at].change;
+    all.faster.insert(all.faster.end(), change.faster.begin(), change.faster.end());
+    if (change.precision) all.precision = change.precision;
   }
-  std::ranges::stable_sort(findings, std::greater(), &Finding::recoverable);
-  return findings;
+  std::ranges::stable_sort(profile.findings, std::greater(), &Finding::recoverable);
+  if (!all.empty()) profile.total_gain = gain_of(predictor, all);
 }
 
 }  // namespace eaves::analysis

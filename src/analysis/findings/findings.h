@@ -1,15 +1,13 @@
-// Turns a profile into a ranked list of what to fix. The detectors of evidence.h measure, and wording.h explains.
+// Turns a profile into a ranked list of what to fix. The detectors of evidence.h measure, the replay prices each
+// change, and wording.h explains.
 #pragma once
 
-#include <span>
-#include <vector>
-
 #include "eaves/analysis/profile.h"
-#include "unfused_attention.h"
+#include "whatif/predictor.h"
 
 namespace eaves::analysis {
 
-/// `attention` has one entry for each of the profile's ranks.
-std::vector<Finding> find_problems(const Profile& profile, std::span<const UnfusedAttention> attention);
+/// Fills `findings`, `total_gain` and `memory_trades`.
+void add_findings(const Predictor& predictor, int threads, Profile& profile);
 
 }  // namespace eaves::analysis

@@ -17,7 +17,13 @@ void detect_full_memory(const Profile& profile, std::vector<Problem>& problems) 
     }
   }
   if (fullest.rank == nullptr) return;
-  problems.push_back({.kind = FindingKind::MemoryPressure, .evidence = fullest, .rank = fullest.rank->rank});
+  const auto& holders = fullest.device->by_source;
+  const auto holder = std::ranges::find_if(
+      holders, [](const MemoryOwner& owner) { return owner.name != kNoSource && owner.name != kOlderThanRecording; });
+  problems.push_back({.kind = FindingKind::MemoryPressure,
+                      .evidence = fullest,
+                      .rank = fullest.rank->rank,
+                      .source = holder == holders.end() ? "" : holder->name});
 }
 
 }  // namespace eaves::analysis

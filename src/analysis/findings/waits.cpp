@@ -1,4 +1,6 @@
-// Detects the time in which the device computes nothing.
+// Detects the time in which the device waits for the host or for nothing that the trace shows.
+#include <cmath>
+
 #include "eaves/base/text.h"
 #include "evidence.h"
 
@@ -25,14 +27,23 @@ bool is_setup_call(const IdleCause* cause) {
          !contains(name, "Synchronize") && !contains(name, "Memcpy");
 }
 
-Problem input_wait(const Profile& profile, Nanoseconds time) {
-  const IdleCause* loader = main_cause(profile, Line::Input);
+Problem input_wait(const JobStep& step) {
+  constexpr double kFewestWorkers = 4;
+  constexpr double kMostWorkers = 32;
+  const IdleCause* loader = main_cause(step.profile, Line::Input);
   InputWait wait{.in_process = loader != nullptr && contains(loader->name, "SingleProcess")};
   // A wait in few steps is a start or an epoch's end, which more workers would not shorten.
-  const Nanoseconds usual =
-      mean_over_ranks(profile, [](const RankProfile& rank) { return rank.mean_step.line_spreads[Line::Input].median; });
-  if (4 * usual < time) wait.usual = usual;
-  return {FindingKind::InputPipeline, wait, wait.usual.value_or(time)};
+  const Nanoseconds usual = mean_over_ranks(
+      step.profile, [](const RankProfile& rank) { return rank.mean_step.line_spreads[Line::Input].median; });
+  if (4 * usual < step.lines[Line::Input]) wait.usual = usual;
+  const double loading = step.time_in([](const Activity& activity) { return activity.line == Line::Input; });
+  const auto rest = static_cast<double>(total(step.lines) - step.lines[Line::Input]);
+  wait.workers =
+      static_cast<int>(std::clamp(std::ceil(loading / std::max(rest, 1.0)) + 1, kFewestWorkers, kMostWorkers));
+  // Workers may lack cores, and in a CPU job they take theirs from the model.
+  Estimate factor{step.first().mean_step.on_gpu() ? 4.0 : 2.0, kGone, kGone};
+  if (!wait.in_process) factor = wait.usual ? Estimate{1, 2, kGone} : Estimate{1.3, 2, 4};
+  return {FindingKind::InputPipeline, wait, faster("input", factor)};
 }
 
 /// Kernels that a cut took from the end of a trace look like idle time.
@@ -41,58 +52,71 @@ bool may_lack_kernels(const RankProfile& rank) {
   return rank.mean_step.on_gpu() && rank.partial && std::ranges::none_of(rank.steps, is_whole);
 }
 
-Problem launch_wait(const Profile& profile, const LineTimes& lines) {
-  const Nanoseconds time = lines[Line::Launching] + lines[Line::Python];
-  // The profiler's own cost lands on these lines, and goes away by itself.
-  const Nanoseconds profiler = mean_over_ranks(profile, [](const RankProfile& rank) {
-    return rank.overhead ? std::max<Nanoseconds>(0, rank.overhead->profiled_step - rank.overhead->unprofiled_step) : 0;
+bool is_compiled(const RankTasks& tasks) {
+  return std::ranges::any_of(tasks.calls, [&](const NameNode& call) {
+    return tasks.names[call.name].starts_with("Torch-Compiled Region") ||
+           contains(tasks.names[call.name], "CompiledFxGraph");
   });
-  const IdleCause* cause = main_cause(profile, Line::Launching);
-  if (cause != nullptr && 2 * cause->time <= time) cause = nullptr;
-  const LaunchWait wait{.cause = cause,
-                        .in_setup = is_setup_call(cause),
-                        .in_python = lines[Line::Python] > 2 * lines[Line::Launching],
-                        .profiler = profiler};
-  return {FindingKind::LaunchBound, wait, time - profiler};
 }
 
-Problem sync_wait(const Profile& profile, Nanoseconds time) {
-  const IdleCause* cause = main_cause(profile, Line::Synchronization);
-  return {FindingKind::HostSync, SyncWait{.cause = cause, .in_setup = is_setup_call(cause)}, time};
+/// The factors are assumed. A graph leaves only the work outside it, and a compiler much of the dispatch.
+void add_launch_wait(const JobStep& step, std::vector<Problem>& problems) {
+  const bool on_gpu = step.first().mean_step.on_gpu();
+  const IdleCause* cause = main_cause(step.profile, Line::Launching);
+  if (cause != nullptr && 2 * cause->time <= step.lines[Line::Launching] + step.lines[Line::Python]) cause = nullptr;
+  const LaunchWait wait{.cause = cause, .in_setup = is_setup_call(cause), .compiled = is_compiled(step.first_tasks())};
+  const auto is_cause = [&](const RankTasks& tasks, const Activity& activity) {
+    return activity.call != kNone && tasks.names[tasks.calls[activity.call].name] == cause->name;
+  };
+  if (wait.in_setup && step.job.time_in(is_cause) > 0) {
+    problems.push_back({FindingKind::LaunchBound, wait, faster("op:" + cause->name, Estimate::exactly(kGone))});
+  } else if (on_gpu) {
+    problems.push_back({FindingKind::LaunchBound, wait, faster("dispatch", {2, 6, 30})});
+  } else if (!wait.compiled && !step.recompiles()) {
+    problems.push_back({FindingKind::LaunchBound, wait, faster("dispatch", {1.2, 3, 20})});
+  }
 }
 
+Problem sync_wait(const JobStep& step) {
+  const std::vector<SyncRow>& calls = step.first().sources.synchronizations;
+  const std::string_view longest = calls.empty() ? "" : std::string_view(calls.front().name);
+  const SyncWait wait{.in_setup = is_setup_call(main_cause(step.profile, Line::Synchronization)),
+                      .uploads = longest == "aten::to" && step.first().mean_step.host_transfers > 0};
+  return {FindingKind::HostSync, wait, faster("sync", Estimate::exactly(kGone))};
+}
+
+/// Pinned memory copies two to three times as fast, and a side stream hides the copy.
 Problem transfer_wait(const Profile& profile) {
   const auto time = mean_over_ranks(profile, [](const RankProfile& rank) { return rank.mean_step.host_transfers; });
   const auto pageable =
       mean_over_ranks(profile, [](const RankProfile& rank) { return rank.mean_step.pageable_transfers; });
-  return {FindingKind::HostTransfer, TransferWait{.pageable = 2 * pageable > time}, time};
+  const TransferWait wait{.exposed = time, .pageable = 2 * pageable > time};
+  return {FindingKind::HostTransfer, wait,
+          faster("transfers", wait.pageable ? Estimate{1.2, 2, 4} : Estimate{2, kGone, kGone})};
 }
 
-/// Some rank is always last. It is a straggler only if it is last at a cost well above an even share.
-bool stands_out(const Profile& profile, const Straggler& straggler) {
-  Nanoseconds others = 0;
-  for (const Straggler& other : profile.stragglers) others += other.rank == straggler.rank ? 0 : other.waiting;
-  return straggler.waiting >= 2 * (others / (std::ssize(profile.ranks) - 1));
+/// Whether the gaps can be closed at all is unknown, so the range runs from nothing to all of them.
+Problem device_gaps(const JobStep& step) {
+  const auto gaps = [&](MarkSet marks) {
+    return step.time_in(
+        [&](const Activity& activity) { return activity.line == Line::DeviceGaps && activity.has(marks); });
+  };
+  const DeviceGaps found{static_cast<double>(step.lines[Line::DeviceGaps]),
+                         2 * gaps(mark::kFromGraph) > gaps(mark::kOnDevice)};
+  return {FindingKind::DeviceGaps, found, faster("gaps", {1, 2, kGone})};
 }
 
 }  // namespace
 
-void detect_waits(const Profile& profile, const JobStep& step, std::vector<Problem>& problems) {
-  problems.push_back(input_wait(profile, step.lines[Line::Input]));
-  if (!may_lack_kernels(profile.ranks.front())) problems.push_back(launch_wait(profile, step.lines));
-  problems.push_back(sync_wait(profile, step.lines[Line::Synchronization]));
-  problems.push_back(transfer_wait(profile));
-
-  const Nanoseconds exposed = step.lines[Line::Communication];
-  Nanoseconds left = exposed;
-  for (const Straggler& straggler : profile.stragglers) {
-    const Nanoseconds time = std::min(left, straggler.exposed);
-    if (!step.is_worth(time) || !stands_out(profile, straggler)) continue;
-    left -= time;
-    problems.push_back({FindingKind::Straggler, StragglerWait{&straggler}, time, straggler.rank});
-  }
-  problems.push_back(
-      {FindingKind::ExposedCommunication, CommunicationWait{.besides_stragglers = left < exposed}, left});
+void detect_waits(const JobStep& step, std::vector<Problem>& problems) {
+  constexpr double kNotableGaps = 0.05;
+  problems.push_back(input_wait(step));
+  if (may_lack_kernels(step.first())) return;
+  add_launch_wait(step, problems);
+  if (!step.first().mean_step.on_gpu()) return;
+  problems.push_back(sync_wait(step));
+  problems.push_back(transfer_wait(step.profile));
+  if (step.share(step.profile.replay.unexplained) >= kNotableGaps) problems.push_back(device_gaps(step));
 }
 
 }  // namespace eaves::analysis

@@ -5,26 +5,44 @@
 #include <cmath>
 
 #include "eaves/base/text.h"
+#include "operator_advice.h"
 
 namespace eaves::analysis {
 namespace {
 
-/// In FLOP/byte: a square fp32 matrix multiplication of size 300.
-constexpr double kLargeProductIntensity = 50;
-constexpr std::string_view kLargerMatrices =
-    "Use larger matrices (a larger batch, merged projections) with sizes that are multiples of 64.";
 constexpr Wordings kSetupAdvice{
     "That call belongs to start-up or memory allocation. Record after warm-up, and avoid empty_cache() and changing "
     "shapes.",
     "That call belongs to start-up or memory allocation. Record after warm-up, and avoid changing shapes."};
 constexpr Wordings kGpuLaunchAdvice{
-    "Do more work per launch: use a larger batch, torch.compile(mode=\"reduce-overhead\") or CUDA graphs.",
-    "Do more work per launch: use a larger batch, jit_compile=True, or Keras's steps_per_execution.",
-    "Do more work per launch: use a larger batch, one jax.jit around the whole step, or lax.scan over several steps."};
-constexpr Wordings kCpuLaunchAdvice{
-    "Do more work per call: use a larger batch, torch.compile, or a fused optimizer.",
-    "Do more work per call: use a larger batch, tf.function, or Keras's steps_per_execution.",
-    "Do more work per call: use a larger batch, or one jax.jit around the whole step."};
+    "Replay the step from CUDA graphs: torch.compile(mode=\"reduce-overhead\"), or torch.cuda.graph.",
+    "Compile the step into fewer launches with jit_compile=True.",
+    "Put one jax.jit around the whole step, or lax.scan over several steps."};
+constexpr Wordings kCpuLaunchAdvice{"Compile the model with torch.compile, which dispatches once for many operators.",
+                                    "Run more in each call: tf.function, or Keras's steps_per_execution.",
+                                    "Put one jax.jit around the whole step."};
+
+Wordings communication_advice(const CommunicationWait& wait) {
+  using enum CommunicationWait::Remedy;
+  switch (wait.remedy) {
+    case Bucket:
+      return {"Send fewer, larger messages: flatten the tensors into buckets, as DDP does.",
+              "Send fewer, larger messages: set bytes_per_pack in CommunicationOptions.",
+              "Send fewer, larger messages: raise XLA's thresholds for combining collectives."};
+    case Compress:
+      return {"Send the gradients in 16 bits: DDP's bf16_compress_hook, or FSDP's reduce_dtype.",
+              "Send the gradients in 16 bits: cast them before they are reduced."};
+    case Accumulate:
+      return {"Reduce half as often, at twice the global batch: accumulate every other step under no_sync().",
+              "Reduce half as often, at twice the global batch: accumulate gradients over two steps."};
+    case KeepGathered:
+      return {"Gather the weights once a step, at a cost in memory: reshard_after_forward=False in FSDP.",
+              "Gather the weights once a step, at a cost in memory: keep them for the backward pass."};
+    case Overlap: break;
+  }
+  return {"Start it earlier with async_op=True, and run work that does not need it before you wait.",
+          "Run work that does not need its result beside it.", "Overlap it with XLA's latency-hiding scheduler."};
+}
 
 std::string_view straggler_advice(const Lateness& lateness, Framework framework) {
   if (!lateness.line) return "Look at what delays that rank between steps, such as logging or saving checkpoints.";
@@ -40,62 +58,13 @@ std::string_view straggler_advice(const Lateness& lateness, Framework framework)
   }
 }
 
-std::string_view pytorch_operator_advice(const RooflinePoint& worst, Limit limit, bool on_gpu) {
-  if (worst.name.starts_with("triton_"))
-    return "It is already compiled; torch.compile(mode=\"max-autotune\") tries other tile sizes.";
-  if (worst.family == "attention" && (contains(worst.name, "flash") || contains(worst.name, "cudnn")))
-    return "It is already fused. Compare backends with sdpa_kernel; long sequences and a head size of 128 run best.";
-  if (worst.family == "foreach" && !contains(worst.name, "_fused_")) return "Use the fused optimizer (fused=True).";
-  if (limit == Limit::Overhead)
-    return "Its calls are too small to fill the device: use a larger batch, torch.compile, or a foreach or fused "
-           "optimizer.";
-  if (worst.family == "convolution") {
-    return on_gpu ? "Try channels_last and torch.backends.cudnn.benchmark = True."
-                  : "Try channels_last, which avoids converting the memory format around every call.";
-  }
-  if (worst.family == "attention")
-    return "Meet FlashAttention's conditions: 16-bit inputs, a head size of 64 or 128, is_causal instead of a mask.";
-  if (worst.matrix_flops > 0 && worst.intensity() > kLargeProductIntensity) {
-    return on_gpu
-               ? "The matrices are large: pad sizes to multiples of 64, and try torch.compile(mode=\"max-autotune\")."
-               : "The matrices are large, so the BLAS library is the limit: try another, or bf16 if the CPU has it.";
-  }
-  if (worst.matrix_flops > 0) return kLargerMatrices;
-  if (worst.family == "gather")
-    return "Scattered memory access is slow: sort the indices, or use sparse gradients for large embeddings.";
-  return on_gpu ? "Fuse it with adjacent operators (torch.compile), and keep its inputs contiguous."
-                : "Fuse it with adjacent operators (torch.compile). `eaves tune` can also reduce its page faults.";
-}
-
-/// For TensorFlow and JAX.
-std::string_view graph_operator_advice(const RooflinePoint& worst, Limit limit, bool jax) {
-  if (limit == Limit::Overhead) {
-    return jax ? "Its calls are too small to fill the device: use a larger batch, or jax.vmap instead of a loop."
-               : "Its calls are too small to fill the device: use a larger batch, or jit_compile=True.";
-  }
-  if (worst.family == "convolution")
-    return "Use 16-bit inputs, a larger batch, and channel counts that are multiples of 8.";
-  if (worst.family == "attention")
-    return "It is already fused. It runs best with long sequences, a head size of 128 and no dropout.";
-  if (worst.matrix_flops > 0 && worst.intensity() > kLargeProductIntensity)
-    return "The matrices are large: pad sizes to multiples of 128, and use 16-bit inputs.";
-  if (worst.matrix_flops > 0) return kLargerMatrices;
-  if (worst.family == "gather") return "Scattered memory access is slow: sort the indices, or gather whole rows.";
-  if (jax || contains(worst.name, "fusion"))
-    return "It is already compiled; avoid transposes and dtype casts around it, and use 16-bit values.";
-  return "Fuse it with adjacent operators (jit_compile=True).";
-}
-
 /// Has one call operator for each kind of evidence.
 struct Explainer {
-  struct Text {
-    std::string message;
-    std::string advice;
-  };
+  using Text = Explanation;
 
-  const RankProfile& first;
   const JobStep& step;
-  Nanoseconds gain = 0;
+  const RankProfile& first = step.first();
+  const MarkCounts& counts = step.first_tasks().counts;
   bool on_gpu = first.mean_step.on_gpu();
   std::string_view processor = on_gpu ? processor_of(first) : "GPU";  ///< What the host drives.
 
@@ -105,7 +74,7 @@ struct Explainer {
   [[nodiscard]] Text text(const std::string& message, std::string_view advice) const {
     return {message + '.', std::string(advice)};
   }
-  [[nodiscard]] std::string per_step(Nanoseconds time) const {
+  [[nodiscard]] std::string per_step(auto time) const {
     return fmt::format("{} per step ({})", format_time(time), format_share(step.share(time)));
   }
 
@@ -113,12 +82,11 @@ struct Explainer {
     std::string message = fmt::format("The {} waits {} for the next batch", on_gpu ? processor : "job",
                                       per_step(step.lines[Line::Input]));
     if (wait.usual) message += fmt::format(", but only {} in the median step", format_time(*wait.usual));
-    std::string_view advice =
-        "Raise the DataLoader's num_workers, or make samples cheaper to load (decode once, cache).";
+    std::string advice = "Double the DataLoader's num_workers, if there are cores for them.";
     if (wait.usual) advice = "Set persistent_workers=True, and raise prefetch_factor to absorb slow batches.";
     if (wait.in_process) {
       message += ". The data is loaded in the training process itself";
-      advice = "Give the DataLoader workers (num_workers=4 or more), and pin_memory=True on a GPU.";
+      advice = fmt::format("Give the DataLoader workers: num_workers={}.", wait.workers);
     }
     return text(
         message,
@@ -134,49 +102,144 @@ struct Explainer {
                            counted(std::llround(first.mean_step.launches), on_gpu ? "kernel" : "operator"),
                            format_time(step.lines[Line::Python]));
     if (wait.cause != nullptr) message += ", mostly in " + wait.cause->name;
-    if (wait.profiler > 0)
-      message += fmt::format(". Up to {} of that is profiler overhead", format_time(wait.profiler));
-    if (wait.in_python)
-      return text(message, "Find the slow Python code with py-spy and move it out of the loop, or compile the model.");
+    if (step.profile.replay.profiler > 0) {
+      message += fmt::format(". About {} of that is profiler overhead, which the gain leaves out",
+                             format_time(step.profile.replay.profiler));
+    } else if (!first.overhead) {
+      message += ". The profiler itself adds to this";
+    }
     if (wait.in_setup) return text(message, kSetupAdvice);
+    if (step.recompiles())
+      return text(message, "Once the shapes are fixed, replay the step from a CUDA graph (torch.cuda.graph).");
     return text(message, on_gpu ? kGpuLaunchAdvice : kCpuLaunchAdvice);
   }
 
+  Text operator()(const SlowCode& code) const {
+    if (code.place.empty()) {
+      return text(fmt::format("Long stretches of Python, with no operator in them, take {}", per_step(code.time)),
+                  Wordings{"Move that Python out of the loop; `eaves profile` or py-spy finds the line.",
+                           "Move that Python out of the loop; py-spy finds the line."});
+    }
+    if (code.in_python) {
+      return text(
+          fmt::format("{} takes {} in Python or in waiting", code.place, per_step(code.time)),
+          "Take that Python out of the loop: run it only now and then, or move it into the DataLoader's workers.");
+    }
+    return text(fmt::format("{} takes {}, and no gradient comes from it", code.place, per_step(code.time)),
+                "If it only logs or checks, run it every few hundred steps.");
+  }
+
   Text operator()(const SyncWait& wait) const {
-    constexpr Wordings kAdvice{
-        "Keep values on the GPU (no .item(), .cpu() or print in the loop), and copy with non_blocking=True.",
-        "Keep values on the device: no .numpy() or print in the loop.",
-        "Keep values on the device: no float(), print or block_until_ready in the loop."};
-    return text(fmt::format("The {} is idle for {} because the host synchronized with it{}", processor, per_step(gain),
-                            wait.cause == nullptr ? "" : ", mostly in " + wait.cause->name),
-                wait.in_setup ? kSetupAdvice : kAdvice);
+    constexpr std::size_t kMostNamed = 3;
+    constexpr Wordings kAdvice{"Keep values on the GPU: no .item(), .cpu() or print in the loop.",
+                               "Keep values on the device: no .numpy() or print in the loop.",
+                               "Keep values on the device: no float(), print or block_until_ready in the loop."};
+    const std::span calls(first.sources.synchronizations);
+    double count = 0;
+    for (const SyncRow& row : calls) count += row.calls;
+    const std::string message =
+        fmt::format("The host waits for the {} {} per step, and so cannot queue work ahead. It waits in {}", processor,
+                    counted(std::llround(std::ceil(count - 1e-6)), "time"),
+                    joined(calls.first(std::min(calls.size(), kMostNamed)), ", ", [](const SyncRow& row) {
+                      return row.source.empty() ? row.name : fmt::format("{} ({})", row.name, row.source);
+                    }));
+    if (wait.uploads)
+      return text(message,
+                  "Copy batches from pinned memory with non_blocking=True, and read no value back in the loop.");
+    return text(message, wait.in_setup ? kSetupAdvice : kAdvice);
   }
 
   Text operator()(const TransferWait& wait) const {
     return text(fmt::format("Copies between host and {} take {} without overlapping any kernel{}", processor,
-                            per_step(gain), wait.pageable ? ", mostly with pageable memory" : ""),
-                Wordings{wait.pageable ? "Pin the memory (pin_memory=True) and copy with non_blocking=True."
+                            per_step(wait.exposed), wait.pageable ? ", mostly with pageable memory" : ""),
+                Wordings{wait.pageable ? "Pin the memory (pin_memory=True)."
                                        : "Copy the next batch on a side stream while this one computes.",
                          "Copy the next batch while this one computes: tf.data.experimental.prefetch_to_device.",
                          "Copy the next batch while this one computes: call jax.device_put a step ahead."});
+  }
+
+  Text operator()(const DeviceGaps& gaps) const {
+    return text(
+        fmt::format("The {} is idle for {} although it has work queued{}, and nothing in the trace explains that",
+                    processor, per_step(gaps.time), gaps.in_graphs ? ", mostly in CUDA graphs" : ""),
+        gaps.in_graphs ? "The profiler may have missed kernels of the graphs, and then there is nothing to gain. "
+                         "Record with a newer CUDA, or once without graphs."
+                       : "Look for another process on the device (nvidia-smi), and for paging of managed memory. "
+                         "If the trace lost kernels, there is nothing to gain.");
   }
 
   Text operator()(const StragglerWait& wait) const {
     const Straggler& late = *wait.straggler;
     return text(
         fmt::format("Rank {} arrives last at {} of {}, and the ranks wait {} for it: {}", late.rank, late.times_late,
-                    counted(late.collectives, "collective"), per_step(gain), describe(late.lateness, on_gpu)),
-        straggler_advice(late.lateness, first.framework));
+                    counted(late.collectives, "collective"), per_step(late.exposed), describe(late.lateness, on_gpu)),
+        wait.only_one_start ? "With a single step, this may only be the profilers starting at different times. Record "
+                              "several steps to tell."
+                            : straggler_advice(late.lateness, first.framework));
   }
 
   Text operator()(const CommunicationWait& wait) const {
-    constexpr Wordings kAdvice{
-        "Overlap it (bucket size, prefetching), send less (bf16 gradients), or accumulate gradients under no_sync().",
-        "Overlap it (CommunicationOptions' bytes_per_pack), send less (16-bit gradients), or accumulate gradients.",
-        "Overlap it (XLA's latency-hiding scheduler), send less (bf16 gradients), or shard along another axis."};
-    return text(fmt::format("Communication takes {} without overlapping any computation{}", per_step(gain),
-                            wait.besides_stragglers ? ", not counting waits for late ranks" : ""),
-                kAdvice);
+    return text(fmt::format("{} is on the critical path for {}, in {}", wait.kind, per_step(wait.exposed),
+                            counted(std::llround(std::ceil(wait.calls - 1e-6)), "call")),
+                communication_advice(wait));
+  }
+
+  Text operator()(const SlowLink& link) const {
+    const Collective& best = *link.fastest;
+    return text(
+        fmt::format("Even the fastest large collective is slow: {} of {} takes {}, a bus bandwidth of {}{}", best.kind,
+                    format_bytes(best.bytes.value_or(0)), format_time(best.transfer.value_or(best.duration)),
+                    format_si(best.bus_bytes_per_second.value_or(0), "B/s"),
+                    best.transfer ? "" : ". Without the other ranks' traces, some of that may be waiting"),
+        "Run with NCCL_DEBUG=INFO, and fix any fallback to sockets or to copies through the host. The gain is for a "
+        "link of 10 GB/s.");
+  }
+
+  Text operator()(const PipelineBubble& bubble) const {
+    return text(
+        fmt::format("Ranks wait {} for the other end of a send or a receive", per_step(bubble.waiting)),
+        "Use twice as many micro-batches, each half as large. If one stage is the slowest, move layers off it first.");
+  }
+
+  Text operator()(const BufferBroadcast& broadcast) const {
+    return text(
+        fmt::format("Before each forward pass DDP broadcasts the model's buffers, which takes the host {}",
+                    per_step(broadcast.time)),
+        "Pass broadcast_buffers=False to DistributedDataParallel. Each rank then keeps its own batch-norm statistics.");
+  }
+
+  Text operator()(const Recompilation& compiling) const {
+    const std::string message = fmt::format("The job compiles in {} of the recorded steps, for {}",
+                                            format_share(counts.compiling_steps), per_step(compiling.time));
+    if (!step.recompiles())
+      return text(message,
+                  "If this is warm-up, record later steps. Otherwise keep the inputs' shapes and types the same.");
+    return text(
+        message,
+        Wordings{
+            "Stop the recompilation: TORCH_LOGS=recompiles names the guard that fails. Pad to fixed shapes, and pass "
+            "changing numbers as tensors.",
+            "Stop the recompilation: pad to fixed shapes, and pass changing numbers as arrays."});
+  }
+
+  Text operator()(const GraphBreaks& breaks) const {
+    return text(
+        fmt::format("The compiled code has {} per step, and what runs between its graphs takes {}",
+                    counted(std::llround(std::ceil(counts.graph_breaks - 1e-6)), "graph break"), per_step(breaks.time)),
+        "Remove the breaks: TORCH_LOGS=graph_breaks lists them, and fullgraph=True keeps them out.");
+  }
+
+  Text operator()(const Recomputation& again) const {
+    std::string message = fmt::format("Activation checkpointing runs forward work again for {}", per_step(again.time));
+    if (again.more_memory) message += fmt::format(", and saves about {} at the peak", format_bytes(*again.more_memory));
+    return text(message, again.more_memory && again.memory->capacity
+                             ? "Turn checkpointing off; the activations should fit."
+                             : "Turn checkpointing off, if the activations fit in memory.");
+  }
+
+  Text operator()(const UnfusedOptimizer& optimizer) const {
+    return text(fmt::format("{} takes {} in separate passes over its state", optimizer.name, per_step(optimizer.time)),
+                "Pass fused=True to the optimizer.");
   }
 
   Text operator()(const SlowOperator& slow) const {
@@ -185,14 +248,12 @@ struct Explainer {
                                   : fmt::format("{}-bound", to_string(slow.limit));
     return text(fmt::format("{} takes {} per step ({}) and reaches {} of its roofline", slow.worst->name,
                             format_time(slow.time), limit, format_share(slow.bound / slow.time)),
-                first.framework == Framework::PyTorch
-                    ? pytorch_operator_advice(*slow.worst, slow.limit, on_gpu)
-                    : graph_operator_advice(*slow.worst, slow.limit, first.framework == Framework::Jax));
+                advice_for(slow, step));
   }
 
   Text operator()(const UnfusedAttention& attention) const {
     std::string advice =
-        2 * attention.fallbacks > attention.calls
+        2 * counts.attention_fallbacks > counts.attention_calls
             ? "scaled_dot_product_attention falls back to its math backend. To see why, run it under "
               "torch.nn.attention.sdpa_kernel(SDPBackend.FLASH_ATTENTION)."
             : "Call torch.nn.functional.scaled_dot_product_attention (in transformers, attn_implementation=\"sdpa\"), "
@@ -201,7 +262,7 @@ struct Explainer {
     return text(
         fmt::format("Attention runs as separate operators in {} and takes {} per step, {} of it in the softmax "
                     "and other passes over the scores",
-                    counted(std::llround(std::ceil(attention.calls - 1e-6)), "call"),
+                    counted(std::llround(std::ceil(counts.attention_calls - 1e-6)), "call"),
                     format_time(attention.products + attention.over_scores), format_time(attention.over_scores)),
         advice);
   }
@@ -221,14 +282,14 @@ struct Explainer {
 
   Text operator()(const FullMemory& full) const {
     const DeviceMemory& memory = *full.device;
-    return text(
-        fmt::format("{} is {} full: {} allocated{} of {}", device_label(*full.rank, memory.device),
-                    format_share(full.share), format_bytes(*memory.peak),
-                    memory.peak_reserved > 0 ? " and " + format_bytes(*memory.peak_reserved) + " reserved" : "",
-                    format_bytes(*memory.capacity)),
-        full.fragmented && first.framework == Framework::PyTorch
-            ? "Much of the reserved memory is unused; set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True."
-            : "Use activation checkpointing, a smaller batch with gradient accumulation, or a sharded optimizer.");
+    return text(fmt::format("{} is {} full: {} allocated{} of {}", device_label(*full.rank, memory.device),
+                            format_share(full.share), format_bytes(*memory.peak),
+                            memory.peak_reserved > 0 ? " and " + format_bytes(*memory.peak_reserved) + " reserved" : "",
+                            format_bytes(*memory.capacity)),
+                full.fragmented && first.framework == Framework::PyTorch
+                    ? "Much of the reserved memory is unused; set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True."
+                    : "`--show memory` prices the usual ways to lower the peak: checkpointing, a smaller micro-batch "
+                      "and a chunked loss.");
   }
 };
 
@@ -243,9 +304,8 @@ std::string describe(const Lateness& lateness, bool on_gpu) {
   return fmt::format("it spends {} longer {}", format_time(lateness.excess), doing);
 }
 
-Finding explain(const Problem& problem, const RankProfile& first, const JobStep& step) {
-  auto [message, advice] = std::visit(Explainer{first, step, problem.recoverable.value_or(0)}, problem.evidence);
-  return {problem.kind, std::move(message), std::move(advice), problem.recoverable, problem.rank};
+Explanation explain(const Problem& problem, const JobStep& step) {
+  return std::visit(Explainer{step}, problem.evidence);
 }
 
 }  // namespace eaves::analysis

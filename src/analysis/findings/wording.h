@@ -21,7 +21,10 @@ inline std::string_view in_terms_of(Framework framework, const Wordings& wording
   return {};
 }
 
-/// `first` is the profile's first rank, which names the framework and the processor.
-Finding explain(const Problem& problem, const RankProfile& first, const JobStep& step);
+struct Explanation {
+  std::string message;
+  std::string advice;
+};
+Explanation explain(const Problem& problem, const JobStep& step);
 
 }  // namespace eaves::analysis

@@ -7,13 +7,14 @@
 #include <map>
 #include <tuple>
 
+#include "eaves/cost/kernel_time.h"
 #include "facts/sums.h"
 
 namespace eaves::analysis {
 namespace {
 
-// Assumed: about the time of an empty kernel, and of dispatching an operator under the profiler.
-constexpr double kGpuCallNanoseconds = 3'000;
+constexpr double kGpuCallNanoseconds = cost::kShortestKernelSeconds * kSecond;
+// Assumed: about the time of dispatching an operator under the profiler.
 constexpr double kCpuCallNanoseconds = 5'000;
 
 /// The calls of one operator, shape and precision, summed over the budgeted steps.
@@ -58,16 +59,6 @@ std::vector<Totals> sum_by_shape(const Calls& calls, const Costs& costs, const S
 
 Nanoseconds rounded(double nanoseconds) { return std::llround(std::min(nanoseconds, 1e15)); }
 
-std::optional<Peak> peak_for(const Totals& row, const Ceilings& ceilings) {
-  const ComputeUnit unit = row.matrix_flops > 0 ? ComputeUnit::Matrix : ComputeUnit::Vector;
-  std::optional<Peak> peak = find_peak(ceilings, row.cost->dtype, unit, row.tf32);
-  // Not every TF32 kernel says so in its name, but nothing else beats the fp32 roof.
-  if (peak && nanoseconds_at(row.flops, peak->flops_per_second) > row.time) {
-    if (const auto faster = find_peak(ceilings, row.cost->dtype, unit, true); faster && faster->tf32) return faster;
-  }
-  return peak;
-}
-
 std::string_view why_above_compute_roof(const Totals& row, const Ceilings& ceilings) {
   if (row.cost->family == ops::Family::Convolution) {
     return "above the roof: Winograd and FFT convolutions multiply less than the direct count";
@@ -81,7 +72,16 @@ std::string_view why_above_compute_roof(const Totals& row, const Ceilings& ceili
 
 /// `point` has its work and time, and `row` is the same over all steps.
 void apply_roofs(RooflinePoint& point, const Totals& row, const Ceilings& ceilings, bool on_gpu) {
-  const std::optional<Peak> peak = peak_for(row, ceilings);
+  const auto time = static_cast<double>(point.time);
+  const double flops = point.flops.value_or(0);
+  const cost::KernelWork work{.family = row.cost->family,
+                              .dtype = row.cost->dtype,
+                              .matrix_flops = point.matrix_flops,
+                              .vector_flops = flops - point.matrix_flops,
+                              .bytes = point.bytes.value_or(0),
+                              .tf32 = row.tf32};
+  const cost::Roof roof = cost::roof_of(work, ceilings, time / kSecond);
+  const std::optional<Peak>& peak = roof.peak;
   if (peak) {
     point.peak_flops_per_second = peak->flops_per_second;
     if (row.matrix_flops > 0) point.precision = precision_name(row.cost->dtype, peak->tf32);
@@ -91,9 +91,8 @@ void apply_roofs(RooflinePoint& point, const Totals& row, const Ceilings& ceilin
                     ceilings.provenance == Provenance::Measured ? "; `eaves machine` measures it through PyTorch" : "");
     return;
   }
-  const auto time = static_cast<double>(point.time);
-  const double computing = nanoseconds_at(point.flops, point.peak_flops_per_second);
-  double moving = nanoseconds_at(point.bytes, ceilings.bytes_per_second);
+  const double computing = roof.computing * kSecond;
+  double moving = roof.moving * kSecond;
   if (moving > time) {
     const CacheCeiling* cache = cache_holding(ceilings, rounded(row.bytes.value_or(0) / row.calls));
     if (cache != nullptr) moving = nanoseconds_at(point.bytes, cache->bytes_per_second);

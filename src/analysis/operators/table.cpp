@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 #include <utility>
 
 #include "facts/sums.h"
@@ -43,7 +44,17 @@ class Grouping {
     if (row != kNone && std::exchange(credited_[row], node) != node) rows_[row].backward += time;
   }
 
-  std::vector<OperatorRow> finish(int steps, bool on_gpu) && {
+  void locate(Index row, Index frame, Nanoseconds time) {
+    if (row != kNone && frame != kNone) by_frame_[{row, frame}] += time;
+  }
+
+  std::vector<OperatorRow> finish(int steps, bool on_gpu, const Sources& sources) && {
+    std::map<std::pair<Index, std::string>, Nanoseconds> by_line;
+    for (const auto& [key, time] : by_frame_) by_line[{key.first, sources.place(key.second)}] += time;
+    std::vector<Nanoseconds> most(rows_.size(), -1);
+    for (const auto& [key, time] : by_line) {
+      if (time > most[key.first]) std::tie(most[key.first], rows_[key.first].source) = std::pair(time, key.second);
+    }
     for (OperatorRow& row : rows_) row.step_self = {row.step_self.cpu / steps, row.step_self.gpu / steps};
     std::ranges::stable_sort(rows_, std::greater(),
                              [&](const OperatorRow& row) { return std::pair(row.self.on(on_gpu), row.self.cpu); });
@@ -55,16 +66,22 @@ class Grouping {
   std::vector<OperatorRow> rows_;
   std::vector<Index> open_;      // How many of the row's calls are on the stack.
   std::vector<Index> credited_;  // The last backward node that the row was credited with.
+  std::map<std::pair<Index, Index>, Nanoseconds> by_frame_;
 };
 
 class TableMaker {
  public:
-  TableMaker(const Calls& calls, const Steps& steps, const Costs& costs, const ShapeTexts& shapes)
-      : calls_(calls), steps_(steps), costs_(costs), shapes_(shapes), on_gpu_(!calls.trace().gpu.empty()) {
-    for (const trace::GpuEvent& event : calls.trace().gpu) {
-      if (event.device == steps.device() || event.launch == kNone) continue;
-      on_other_gpus_.resize(calls.size());
-      on_other_gpus_[calls.owner(event)] += event.duration();
+  TableMaker(const Attribution& facts, const Costs& costs, const ShapeTexts& shapes)
+      : calls_(facts.calls),
+        steps_(facts.steps),
+        sources_(facts.sources),
+        costs_(costs),
+        shapes_(shapes),
+        on_gpu_(!calls_.trace().gpu.empty()) {
+    for (const trace::GpuEvent& event : calls_.trace().gpu) {
+      if (event.device == steps_.device() || event.launch == kNone) continue;
+      on_other_gpus_.resize(calls_.size());
+      on_other_gpus_[calls_.owner(event)] += event.duration();
     }
   }
 
@@ -75,8 +92,8 @@ class TableMaker {
     }
     close_until(kNone);
     credit_backward();
-    rank.operators = std::move(by_name_).finish(steps_.budgeted_count(), on_gpu_);
-    rank.shapes = std::move(by_shape_).finish(steps_.budgeted_count(), on_gpu_);
+    rank.operators = std::move(by_name_).finish(steps_.budgeted_count(), on_gpu_, sources_);
+    rank.shapes = std::move(by_shape_).finish(steps_.budgeted_count(), on_gpu_, sources_);
   }
 
  private:
@@ -95,8 +112,7 @@ class TableMaker {
     const auto [row, added] = grouping.find(key);
     if (added) {
       const HostKind kind = calls_.event(event).kind;
-      const bool label = kind == HostKind::Annotation || is_label(calls_[event].role);
-      const std::string_view host_kind = label ? "annotation" : "operator";
+      const std::string_view host_kind = calls_.is_range(event) ? "annotation" : "operator";
       grouping[row] = {std::string(calls_.name(event)), std::string(shapes),
                        kind == HostKind::Runtime ? "runtime" : host_kind};
     }
@@ -127,8 +143,12 @@ class TableMaker {
       if (!stack_.empty() && !communicates) stack_.back().beneath += work;
       // A range around no operator may still have computed, in NumPy for instance.
       if (is_label(calls_[frame.event].role) && work.bytes == 0) work = Work::unknown();
-      if (frame.name_row != kNone) by_name_.close(frame.name_row, calls_.total(frame.event), work);
-      if (frame.shape_row != kNone) by_shape_.close(frame.shape_row, calls_.total(frame.event), work);
+      const CpuGpu total = calls_.total(frame.event);
+      const Nanoseconds weight = total.gpu > 0 ? total.gpu : total.cpu;
+      by_name_.locate(frame.name_row, sources_.of_event(frame.event), weight);
+      by_shape_.locate(frame.shape_row, sources_.of_event(frame.event), weight);
+      if (frame.name_row != kNone) by_name_.close(frame.name_row, total, work);
+      if (frame.shape_row != kNone) by_shape_.close(frame.shape_row, total, work);
     }
   }
 
@@ -169,6 +189,7 @@ class TableMaker {
 
   const Calls& calls_;
   const Steps& steps_;
+  const Sources& sources_;
   const Costs& costs_;
   const ShapeTexts& shapes_;
   bool on_gpu_;
@@ -187,9 +208,8 @@ Work& Work::operator+=(const Work& other) {
   return *this;
 }
 
-void add_operator_tables(const Calls& calls, const Steps& steps, const Costs& costs, const ShapeTexts& shapes,
-                         RankProfile& rank) {
-  TableMaker(calls, steps, costs, shapes).make(rank);
+void add_operator_tables(const Attribution& facts, const Costs& costs, const ShapeTexts& shapes, RankProfile& rank) {
+  TableMaker(facts, costs, shapes).make(rank);
 }
 
 std::vector<KernelRow> kernel_table(const Calls& calls, const Steps& steps) {

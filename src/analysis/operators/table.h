@@ -1,8 +1,8 @@
 // Groups host events by name and by shape, and GPU events by name.
 #pragma once
 
+#include "attribution/attribution.h"
 #include "eaves/analysis/profile.h"
-#include "facts/calls.h"
 #include "facts/costs.h"
 #include "facts/shape_text.h"
 #include "facts/steps.h"
@@ -10,8 +10,7 @@
 namespace eaves::analysis {
 
 /// Fills `operators` and `shapes`, and touches nothing else.
-void add_operator_tables(const Calls& calls, const Steps& steps, const Costs& costs, const ShapeTexts& shapes,
-                         RankProfile& rank);
+void add_operator_tables(const Attribution& facts, const Costs& costs, const ShapeTexts& shapes, RankProfile& rank);
 
 std::vector<KernelRow> kernel_table(const Calls& calls, const Steps& steps);
 

@@ -14,12 +14,15 @@ std::optional<Bytes> times(std::optional<std::int64_t> a, std::optional<std::int
   return product;
 }
 
-std::optional<Bytes> first_tensor_bytes(const trace::Details& details) {
-  if (!details.arguments || details.arguments->empty()) return std::nullopt;
+const TensorSpec* leading_tensor(const trace::Details& details) {
+  if (!details.arguments || details.arguments->empty()) return nullptr;
   const Argument& first = details.arguments->front();
-  if (first.kind != Argument::Kind::Tensor) return std::nullopt;
-  std::optional<Bytes> bytes = element_size(first.tensors.front().dtype);
-  for (const std::int64_t size : first.tensors.front().dims) bytes = times(bytes, size);
+  return first.kind == Argument::Kind::Tensor ? first.tensors.data() : nullptr;
+}
+
+std::optional<Bytes> bytes_of(const TensorSpec& tensor) {
+  std::optional<Bytes> bytes = element_size(tensor.dtype);
+  for (const std::int64_t size : tensor.dims) bytes = times(bytes, size);
   return bytes;
 }
 
@@ -43,11 +46,14 @@ CollectiveCall describe(const Calls& calls, Index event, StringId details, std::
                       .group_size = calls.trace().header.world_size};
   if (known != nullptr) {
     call.group = known->group;
+    call.dtype = known->dtype;
     if (known->group_size) call.group_size = known->group_size;
     call.bytes = times(std::max(known->input_elements, known->output_elements), element_size(known->dtype));
   }
-  if (!call.bytes && label != kNone) {
-    call.bytes = first_tensor_bytes(calls.details(calls.event(label).details));
+  const TensorSpec* input = label == kNone ? nullptr : leading_tensor(calls.details(calls.event(label).details));
+  if (!call.bytes && input != nullptr) {
+    call.bytes = bytes_of(*input);
+    call.dtype = input->dtype;
     if (kind == "all_gather") call.bytes = times(call.bytes, call.group_size);
   }
   return call;
@@ -59,6 +65,7 @@ struct Found {
   Nanoseconds end;
   Index step;
   CollectiveCall call;
+  CollectiveEvent event;
 };
 
 std::vector<Found> find_all(const Calls& calls, const Steps& steps) {
@@ -71,23 +78,24 @@ std::vector<Found> find_all(const Calls& calls, const Steps& steps) {
     call.launch_recorded = event.launch != kNone;
     const Nanoseconds launched =
         call.launch_recorded ? calls.event(event.launch).start : std::numeric_limits<Nanoseconds>::min();
-    found.push_back({launched, event.start, event.end, steps.of_gpu_event(index), std::move(call)});
+    found.push_back({launched, event.start, event.end, steps.of_gpu_event(index), std::move(call), {index, true}});
   }
   for (Index index = 0; index < calls.size(); ++index) {
     const trace::HostEvent& event = calls.event(index);
-    const bool on_cpu = calls.runs_graphs() ? calls[index].role == Role::Collective && trace.gpu.empty()
-                                            : calls[index].role == Role::CollectiveLabel &&
-                                                  !calls.name(index).substr(1).starts_with("ccl:");
-    if (!on_cpu) continue;
-    found.push_back(
-        {event.start, event.start, event.end, steps.at(event.start), describe(calls, index, 0, calls.name(index))});
+    if (!is_host_collective(calls, index)) continue;
+    found.push_back({event.start,
+                     event.start,
+                     event.end,
+                     steps.at(event.start),
+                     describe(calls, index, 0, calls.name(index)),
+                     {index, false}});
   }
   return found;
 }
 
 }  // namespace
 
-std::vector<CollectiveCall> collective_calls(const Calls& calls, const Steps& steps, const Segments& timeline) {
+RankCollectives collective_calls(const Calls& calls, const Steps& steps, const Segments& timeline) {
   std::vector<Found> found = find_all(calls, steps);
   std::ranges::stable_sort(found, {}, &Found::start);
   Nanoseconds previous_end = steps.windows().front().wall_start;
@@ -98,14 +106,15 @@ std::vector<CollectiveCall> collective_calls(const Calls& calls, const Steps& st
   }
   std::ranges::stable_sort(found, {}, &Found::launched);
 
-  std::vector<CollectiveCall> result;
+  RankCollectives result;
   for (Found& one : found) {
     if (!steps.selected(one.step)) continue;
     one.call.start = one.start - calls.start();
     one.call.duration = one.end - one.start;
     one.call.budgeted = steps.budgeted(one.step);
     if (one.step != kNone && steps.source() != StepSource::None) one.call.step = steps.windows()[one.step].number;
-    result.push_back(std::move(one.call));
+    result.calls.push_back(std::move(one.call));
+    result.events.push_back(one.event);
   }
   return result;
 }

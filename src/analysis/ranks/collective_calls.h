@@ -10,7 +10,23 @@
 
 namespace eaves::analysis {
 
-/// In the order in which they were launched, which is the same on every rank of a group.
-std::vector<CollectiveCall> collective_calls(const Calls& calls, const Steps& steps, const Segments& timeline);
+struct CollectiveEvent {
+  Index index = kNone;  ///< In the trace's GPU or host events.
+  bool on_device = false;
+};
+
+/// Both are in the order of launch, which is the same on every rank of a group.
+struct RankCollectives {
+  std::vector<CollectiveCall> calls;
+  std::vector<CollectiveEvent> events;
+};
+
+RankCollectives collective_calls(const Calls& calls, const Steps& steps, const Segments& timeline);
+
+/// Whether a host event is a collective itself, and not just the launch of one.
+inline bool is_host_collective(const Calls& calls, Index event) {
+  if (calls.runs_graphs()) return calls[event].role == Role::Collective && calls.trace().gpu.empty();
+  return calls[event].role == Role::CollectiveLabel && !calls.name(event).substr(1).starts_with("ccl:");
+}
 
 }  // namespace eaves::analysis

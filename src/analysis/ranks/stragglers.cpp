@@ -74,6 +74,8 @@ class Clocks {
     }
   }
 
+  [[nodiscard]] double offset(std::size_t rank) const { return offsets_[rank]; }
+
   // Relative to the first rank's recording, so that a double holds them to the nanosecond.
   [[nodiscard]] double start(const Member& member) const {
     return static_cast<double>(member.call->start) + offsets_[member.rank];
@@ -165,6 +167,34 @@ bool ran_together(const Members& group, const Member& last, const Clocks& clocks
       group, [&](const Member& member) { return clocks.end(member) + kClockSlack >= clocks.start(last); });
 }
 
+/// A send and its receive name no peer. They are the two calls on different ranks that overlap and end closest
+/// together.
+void pair_messages(std::vector<Members>& groups, const Clocks& clocks) {
+  constexpr std::size_t kMostCandidates = 16;
+  std::vector<Members*> messages;
+  for (Members& group : groups) {
+    if (group.front().call->kind == "send_recv" && group.front().call->launch_recorded) messages.push_back(&group);
+  }
+  std::ranges::stable_sort(messages, {}, [&](const Members* group) { return clocks.end(group->front()); });
+  std::vector<std::tuple<double, std::size_t, std::size_t>> pairs;
+  for (std::size_t first = 0; first < messages.size(); ++first) {
+    const Member& one = messages[first]->front();
+    for (std::size_t second = first + 1; second < std::min(messages.size(), first + kMostCandidates); ++second) {
+      const Member& other = messages[second]->front();
+      const bool alike = one.call->group == other.call->group && one.call->bytes == other.call->bytes;
+      if (one.rank != other.rank && alike && clocks.start(other) <= clocks.end(one) + kClockSlack)
+        pairs.emplace_back(clocks.end(other) - clocks.end(one), first, second);
+    }
+  }
+  std::ranges::sort(pairs);
+  for (const auto& [distance, first, second] : pairs) {
+    if (messages[first]->size() != 1 || messages[second]->size() != 1) continue;
+    messages[first]->push_back(messages[second]->front());
+    messages[second]->clear();
+  }
+  std::erase_if(groups, [](const Members& group) { return group.empty(); });
+}
+
 struct Record {
   std::int64_t times_late = 0;
   std::int64_t collectives = 0;
@@ -192,8 +222,11 @@ void record_lateness(const Members& group, const Member& late, const Excess& exc
 }  // namespace
 
 void match_collectives(Profile& profile) {
-  const std::vector<Members> groups = group_calls(profile.ranks);
+  std::vector<Members> groups = group_calls(profile.ranks);
   const Clocks clocks(profile.ranks, groups);
+  pair_messages(groups, clocks);
+  for (std::size_t rank = 0; rank < profile.ranks.size(); ++rank)
+    profile.ranks[rank].aligned_start = std::llround(std::clamp(clocks.offset(rank), -4e18, 4e18));
   std::vector<Record> records(profile.ranks.size());
   std::int64_t unmatched = 0;
   for (const Members& group : groups) {
@@ -210,7 +243,8 @@ void match_collectives(Profile& profile) {
       member.call->waiting = std::llround(wait);
     }
     Collective& collective = profile.collectives.emplace_back(summarize(group));
-    if (collective.waiting.value_or(0) == 0) continue;
+    // The stages of a pipeline wait for each other by design.
+    if (collective.waiting.value_or(0) == 0 || collective.kind == "send_recv") continue;
     const Excess excess = excess_of(late, group, clocks);
     collective.late_rank = profile.ranks[late.rank].rank;
     collective.lateness = excess.largest(1);

@@ -5,7 +5,8 @@
 
 namespace eaves::analysis {
 
-/// Fills `collectives` and `stragglers`, and each call's `collective` and `waiting`. May add warnings.
+/// Fills `collectives` and `stragglers`, each rank's `aligned_start`, and each call's `collective` and `waiting`. May
+/// add warnings.
 void match_collectives(Profile& profile);
 
 }  // namespace eaves::analysis

@@ -16,7 +16,7 @@ int run_analyze(const Invocation& invocation) {
 
 Command analyze_command() {
   std::vector<Option> options = analysis_options();
-  options.push_back({"--salvage", "", "read the valid parts of a corrupt trace instead of refusing it"});
+  options.push_back(salvage_option());
   return {
       .name = "analyze",
       .summary = "Show where the time and memory of a PyTorch, TensorFlow or JAX trace go",

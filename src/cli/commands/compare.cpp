@@ -68,7 +68,7 @@ Command compare_command() {
     options.push_back({option.names + "-a", option.value_name, "  the same, for A alone"});
     options.push_back({option.names + "-b", option.value_name, "  the same, for B alone"});
   }
-  options.push_back({"--salvage", "", "read the valid parts of a corrupt trace instead of refusing it"});
+  options.push_back(salvage_option());
   return {.name = "compare",
           .summary = "Explain why job B's step takes more or less time than job A's",
           .examples =

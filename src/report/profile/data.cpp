@@ -1,10 +1,33 @@
 // The format eaves.profile: what concerns the whole job.
 #include "data.h"
 
+#include "../critical_path.h"
+
 namespace eaves::report {
 namespace {
 
 using namespace analysis;
+
+void gain_range_keys(KeyVisitor& out, const Gain& gain) {
+  out.key("gain_low_us", us(gain.low), "The low end of the gain's range");
+  out.key("gain_high_us", us(gain.high), "The high end of that range");
+  out.key("whatif", gain.whatif, "The arguments of `eaves whatif` that give the gain");
+}
+
+void gain_keys(KeyVisitor& out, const Gain& gain) {
+  out.record("profile.Gain", "An estimate of what a change saves in the mean step of the mean rank");
+  out.key("gain_us", us(gain.likely), "The likely gain, by replay. It is negative if the step gets longer");
+  gain_range_keys(out, gain);
+}
+
+void memory_trade_keys(KeyVisitor& out, const MemoryTrade& trade) {
+  out.record("profile.MemoryTrade",
+             "An estimate of what one of the usual trades does to the memory peak and to the step");
+  out.extend(trade.gain, gain_keys);
+  out.key("trade", trade.peak.trade, "`checkpointing_on`, `checkpointing_off`, `half_micro_batch` or `chunked_loss`");
+  out.key("peak_change_bytes", trade.peak.change, "The change of the peak, negative for a saving");
+  out.key("peak_bytes", trade.new_peak, "The new peak; null in a trace without the allocator's totals");
+}
 
 void finding_keys(KeyVisitor& out, const Finding& finding) {
   out.record("profile.Finding", "Something to change in the job");
@@ -13,9 +36,16 @@ void finding_keys(KeyVisitor& out, const Finding& finding) {
   out.key("evidence", finding.message, "What is wrong, with the figures that show it");
   out.key("advice", finding.advice, "The change to make");
   out.key("recoverable_us", us(finding.recoverable),
-          "An estimate of what the change would save in the mean step of the mean rank. No two findings claim the same "
-          "time");
+          "An estimate of what this change alone would save in the mean step of the mean rank, by replay. The gains of "
+          "several findings do not add up; null if no gain can be promised");
   out.key("rank", finding.rank, "The rank that it concerns; null if it concerns several alike");
+  out.added_later([&] {
+    out.known_if(finding.gain, gain_range_keys);
+    out.key("headroom_us", us(finding.headroom),
+            "For `below_roof`, the operator's distance to its roof. It is a limit, and not a gain");
+    out.key("source", unless_empty(finding.source),
+            "The line of the user's code that it concerns most, as `file:line`");
+  });
 }
 
 void lateness_keys(KeyVisitor& out, const std::optional<Lateness>& known) {
@@ -133,6 +163,15 @@ void profile_keys(KeyVisitor& out, const Profile& profile) {
   out.key("partial", profile.partial, "Whether some events or files are missing from the result");
   out.table("warnings", profile.warnings, "What is missing or in doubt", warning_keys);
   out.table("findings", profile.findings, "What to change, the largest gain first", finding_keys);
+  out.added_later([&] {
+    out.object("total_gain", profile.total_gain,
+               "The gain of all the findings' changes, replayed together; null if there is none", gain_keys);
+    replay_keys(out, profile.replay);
+    out.table("critical_path", profile.replay.critical_path,
+              "The critical path, the largest entry first. It sums to `replayed_us`", path_entry_keys);
+    out.table("memory_trades", profile.memory_trades,
+              "The trades of memory for time that apply to the rank with the highest peak", memory_trade_keys);
+  });
   budget_key(out, job_budget(profile), "The mean step of the mean rank, line by line");
   out.object("projection", profile.projection, "The job on another GPU; null without `--project`", projection_keys);
   out.key("missing_ranks", profile.missing_ranks, "The ranks that have no trace");
@@ -148,6 +187,8 @@ void profile_keys(KeyVisitor& out, const Profile& profile) {
 void profile_tables(KeyVisitor& out, const Profile& profile) {
   out.csv("warnings", profile.warnings, warning_keys);
   out.csv("findings", profile.findings, finding_keys);
+  out.csv("critical_path", profile.replay.critical_path, path_entry_keys);
+  out.csv("memory_trades", profile.memory_trades, memory_trade_keys);
   out.csv("stragglers", profile.stragglers, straggler_keys);
   out.csv("collectives", profile.collectives, collective_keys);
   const Projection projection = profile.projection.value_or(Projection());

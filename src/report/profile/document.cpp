@@ -11,25 +11,8 @@ namespace profiled {
 namespace {
 
 constexpr auto kShowParts =
-    std::to_array<std::string_view>({"findings", "steps", "idle", "operators", "shapes", "modules", "kernels",
-                                     "roofline", "memory", "resources", "collectives", "ranks"});
-
-void findings_section(Writer& out, const Profile& profile) {
-  if (profile.findings.empty())
-    return out.paragraph(out.in_summary() ? "" : "Nothing was found that is worth 1% of a step.");
-  const Nanoseconds step = total(job_budget(profile).lines());
-  std::vector<Item> items;
-  for (const Finding& finding : first(profile.findings, out.limit())) {
-    const std::optional<Nanoseconds> gain = finding.recoverable;
-    items.push_back({gain ? format_time(*gain) : "memory",
-                     gain ? format_share(fraction_of(*gain, step)) + " of a step" : "", finding.message,
-                     finding.advice});
-  }
-  if (!out.on_page()) out.heading("What to fix, with the estimated gain per step");
-  out.list(items);
-  out.left_out(items.size(), profile.findings.size(), "findings", kRestInCsv);
-  if (!out.in_summary()) out.note("Each gain is an estimate for one step. No two findings claim the same time.");
-}
+    std::to_array<std::string_view>({"findings", "path", "sources", "steps", "idle", "operators", "shapes", "modules",
+                                     "kernels", "roofline", "memory", "resources", "collectives", "ranks"});
 
 KeyFigure memory_figure(const Profile& profile) {
   const RankProfile& rank = fullest_rank(profile);
@@ -60,8 +43,7 @@ std::vector<KeyFigure> key_figures(const Profile& profile) {
   const RankProfile& rank = profile.ranks.front();
   const LineTimes lines = job_budget(profile).lines();
   const Nanoseconds step = total(lines);
-  Nanoseconds gain = 0;
-  for (const Finding& finding : profile.findings) gain += finding.recoverable.value_or(0);
+  const Nanoseconds gain = profile.total_gain ? profile.total_gain->likely : 0;
   return {
       rank.step_source == StepSource::None
           ? KeyFigure{"The recording", format_time(step), "no steps are marked"}
@@ -71,7 +53,7 @@ std::vector<KeyFigure> key_figures(const Profile& profile) {
       {fmt::format("{} computing", processor_of(rank)), format_share(fraction_of(lines[Line::Compute], step)),
        format_time(lines[Line::Compute])},
       {"Estimated gain from fixes", gain > 0 ? format_share(fraction_of(gain, step)) : "none found",
-       gain > 0 ? format_time(gain) : ""},
+       gain > 0 ? format_time(gain) + ", all replayed together" : ""},
       rate_figure(profile),
       memory_figure(profile),
   };
@@ -83,18 +65,20 @@ std::vector<Section> sections_of(const Profile& profile) {
   return {
       {"projection", "On another GPU", of(projection_section), 10, 9'000},
       {"findings", "What to fix", of(findings_section), 30, 30'000},
+      {"path", "Critical path", of(path_section), 100, 30'000},
+      {"sources", "Source lines", of(sources_section), 200, 90'000},
       {"budget", "Step budget", of(budget_section), 200, 150'000},
       {"steps", "", of(steps_section)},
       {"idle", "", of(idle_section)},
-      {"roofline", "Roofline", of(roofline_section), 400, 280'000},
+      {"roofline", "Roofline", of(roofline_section), 400, 250'000},
       {"operators", "Operators", of(operators_section), 300, 110'000},
       {"shapes", "Shapes", of(shapes_section), 300, 110'000},
       {"modules", "Modules", of(modules_section), 400, 100'000},
       {"kernels", "Kernels", of(kernels_section), 250, 100'000},
       {"memory", "Memory", of(memory_section), 200, 180'000},
       {"resources", "Resources", of(resources_section), 300, 110'000},
-      {"timeline", "Timeline", of(timeline_section), 20'000, 280'000},
-      {"ranks", "Ranks", of(ranks_section), 256, 370'000},
+      {"timeline", "Timeline", of(timeline_section), 20'000, 260'000},
+      {"ranks", "Ranks", of(ranks_section), 256, 300'000},
       {"collectives", "Collectives", of(collectives_section), 200, 70'000},
       more_section(kShowParts),
   };
@@ -126,7 +110,9 @@ render::Document document_of(const analysis::Profile& result) {
       .sections = sections_of(result),
       .summary = {{"findings", 3},
                   {"budget"},
+                  {"sources", 4},
                   {"operators", 6},
+                  {"path"},
                   {"roofline"},
                   {"memory", 4},
                   {"resources"},

@@ -156,7 +156,8 @@ void device_memory(Writer& out, const DeviceMemory& memory, const RankProfile& r
   const std::size_t limit = out.on_page() ? std::min(out.limit(), kMostOwnersOnPage) : out.limit();
   out.tables(std::array{owner_table(out, "By role", memory.by_role, limit),
                         owner_table(out, "By operator", memory.by_operator, limit),
-                        owner_table(out, "By module", memory.by_module, limit)});
+                        owner_table(out, "By module", memory.by_module, limit),
+                        owner_table(out, "By source line", memory.by_source, limit)});
 }
 
 std::string memory_sentence(const Profile& profile, const RankProfile& rank, std::size_t limit) {
@@ -199,6 +200,7 @@ void memory_section(Writer& out, const Profile& profile) {
               [&] { device_memory(out, *memory, rank); });
   }
   out.left_out(devices.size(), rank.memory.size(), "devices", "These are the fullest; --json writes them all.");
+  memory_trades(out, profile);
   if (profile.ranks.size() > 1)
     out.note(fmt::format("This is rank {}, whose peak is the highest; --rank picks another.", rank.rank));
 }

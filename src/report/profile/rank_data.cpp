@@ -123,6 +123,34 @@ void operator_keys(KeyVisitor& out, const OperatorRow& row) {
           "any part is unknown");
   out.key("flops", row.work.flops, "All its FLOPs, counted the same way");
   out.key("bytes", row.work.bytes, "Bytes read and written, computed from shapes with each element counted once");
+  out.added_later([&] {
+    out.key("source", unless_empty(row.source),
+            "The line of the user's code whose calls take most of its time, as `file:line`");
+  });
+}
+
+void source_keys(KeyVisitor& out, const SourceRow& row) {
+  out.record("profile.Source",
+             "A line of the user's own code. Times are for the mean step, and backward work counts under the line that "
+             "ran forward");
+  out.key("file", row.source.file, "Its file");
+  out.key("line", row.source.line, "The line; the function's first, unless the rank has `exact_lines`");
+  out.key("function", row.source.function, "Its function");
+  out.key("step_us", us(row.step), "Its time on the rank's critical path, without the user's own lines that it calls");
+  out.key("backward_us", us(row.backward), "The part of that in the backward pass");
+  out.key("total_us", us(row.total), "`step_us` with the lines that it calls");
+  out.key("host_us", us(row.host), "Its work on the host, on the critical path or not");
+  out.key("gpu_us", us(row.device), "Its work on GPUs, on the critical path or not");
+  out.key("peak_bytes", row.peak, "What it allocated of the memory peak; null if memory was not recorded");
+  out.key("main_work", unless_empty(row.main_work), "The operator that takes most of `step_us`, or `Python`");
+}
+
+void synchronization_keys(KeyVisitor& out, const SyncRow& row) {
+  out.record("profile.Synchronization", "The calls of one operator and line in which the host waits for a device");
+  out.key("name", row.name, "The operator or the runtime call");
+  out.key("source", unless_empty(row.source), "The line of the user's code, as `file:line`");
+  out.key("calls", row.calls, "The number of calls in the mean step");
+  out.key("time_us", us(row.time), "The host's time in them");
 }
 
 void kernel_keys(KeyVisitor& out, const KernelRow& row) {
@@ -158,7 +186,7 @@ void module_keys(KeyVisitor& out, const ModuleRow& row) {
 void memory_owner_keys(KeyVisitor& out, const MemoryOwner& owner) {
   out.record("profile.MemoryOwner",
              "A part of the peak. Each list of these has the largest first, and sums to the peak");
-  out.key("name", owner.name, "The role, operator or module");
+  out.key("name", owner.name, "The role, operator, module or source line");
   out.key("bytes", owner.bytes, "What it holds at the peak");
   out.key("blocks", owner.blocks, "The number of allocations; null for what is older than the recording");
 }
@@ -192,6 +220,10 @@ void device_memory_keys(KeyVisitor& out, const DeviceMemory& memory) {
             memory_owner_keys);
   out.table("by_operator", memory.by_operator, "The peak by the operator that allocated it", memory_owner_keys);
   out.table("by_module", memory.by_module, "The peak by module; empty if the trace names none", memory_owner_keys);
+  out.added_later([&] {
+    out.table("by_source", memory.by_source,
+              "The peak by the line that allocated it; empty if the trace has no source lines", memory_owner_keys);
+  });
   out.table("curve", memory.curve, "Memory over time, thinned to at most 2,000 points with the peak among them",
             memory_point_keys);
 }
@@ -318,6 +350,13 @@ void rank_keys(KeyVisitor& out, const RankProfile& rank) {
   out.table("shapes", rank.shapes, "Operators by name and shapes", operator_keys);
   out.table("kernels", rank.kernels, "GPU work by name", kernel_keys);
   out.table("modules", rank.modules, "The model's modules, in tree order", module_keys);
+  out.added_later([&] {
+    out.key("exact_lines", rank.sources.exact,
+            "Whether sources are exact lines, as `eaves profile` finds them, and not just functions");
+    out.table("sources", rank.sources.rows, "The user's own lines, the largest `step_us` first", source_keys);
+    out.table("synchronizations", rank.sources.synchronizations, "Where the host waits for a device, the longest first",
+              synchronization_keys);
+  });
   out.table("memory", rank.memory, "Each device whose memory was recorded", device_memory_keys, kLong);
   out.table("collectives", rank.collectives, "The collectives that it took part in", collective_call_keys);
   out.object("roofline", rank.roofline, "Its roofline", roofline_keys);
@@ -339,11 +378,13 @@ void rank_tables(KeyVisitor& out, const RankProfile& rank) {
   out.csv("shapes", rank.shapes, operator_keys);
   out.csv("kernels", rank.kernels, kernel_keys);
   out.csv("modules", rank.modules, module_keys);
+  out.csv("sources", rank.sources.rows, source_keys);
+  out.csv("synchronizations", rank.sources.synchronizations, synchronization_keys);
   out.csv("memory", rank.memory, device_memory_keys);
   out.each(rank.memory, [&](const DeviceMemory& memory) {
     const auto add_owners = [&](std::string_view by, const std::vector<MemoryOwner>& owners) {
       out.csv("memory_owners", owners, [&](const MemoryOwner& owner) {
-        out.key("by", by, "How the peak is divided: `role`, `operator` or `module`");
+        out.key("by", by, "How the peak is divided: `role`, `operator`, `module` or `source`");
         memory_owner_keys(out, owner);
       });
     };
@@ -351,6 +392,7 @@ void rank_tables(KeyVisitor& out, const RankProfile& rank) {
     add_owners("role", memory.by_role);
     add_owners("operator", memory.by_operator);
     add_owners("module", memory.by_module);
+    add_owners("source", memory.by_source);
     out.csv("memory_curve", memory.curve, memory_point_keys);
   });
   out.csv("collective_calls", rank.collectives, collective_call_keys);

@@ -16,6 +16,9 @@ using namespace render;
 using render::Cell, render::Column, render::Row, render::Table;
 
 void projection_section(Writer& out, const Profile& profile);
+void findings_section(Writer& out, const Profile& profile);
+void path_section(Writer& out, const Profile& profile);
+void sources_section(Writer& out, const Profile& profile);
 void budget_section(Writer& out, const Profile& profile);
 void steps_section(Writer& out, const Profile& profile);
 void idle_section(Writer& out, const Profile& profile);
@@ -29,6 +32,9 @@ void resources_section(Writer& out, const Profile& profile);
 void timeline_section(Writer& out, const Profile& profile);
 void ranks_section(Writer& out, const Profile& profile);
 void collectives_section(Writer& out, const Profile& profile);
+
+/// The table of what the usual ways to save memory would save and cost.
+void memory_trades(Writer& out, const Profile& profile);
 
 /// For a chart.
 inline double real(std::int64_t value) { return static_cast<double>(value); }

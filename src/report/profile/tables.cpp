@@ -112,7 +112,9 @@ void operator_table(Writer& out, const Profile& profile, const std::vector<Opera
         Shown::InDetail},
        {"backward", Holds::Number, "the time of the backward nodes that these calls created", Shown::InDetail},
        {"FLOPs", Holds::Number, "with the operators that it calls", by_shape ? Shown::InDetailIfRoom : Shown::InDetail},
-       {"matmul rate", Holds::Number, {}, out.in_summary() ? Shown::Always : Shown::IfRoom}}};
+       {"matmul rate", Holds::Number, {}, out.in_summary() ? Shown::Always : Shown::IfRoom},
+       {"source", Holds::Name, rank.sources.rows.empty() ? "" : "the line whose calls take most of its time",
+        Shown::IfRoom}}};
   for (const OperatorRow* row : shown) {
     const CpuGpu self = row->step_self;
     table.rows.push_back({{row->name},
@@ -126,7 +128,8 @@ void operator_table(Writer& out, const Profile& profile, const std::vector<Opera
                           differs ? per_step.time(row->self.on(on_gpu)) : Cell{},
                           per_step.time(row->backward.on(on_gpu)),
                           any_work ? per_step.flops(row->work.flops) : Cell{},
-                          by_shape ? Cell{} : matrix_rate_cell(*row, on_gpu)});
+                          by_shape ? Cell{} : matrix_rate_cell(*row, on_gpu),
+                          {row->source}});
   }
   close_table(out, table, all.size(), plural, profile);
   if (out.in_summary() && of_sum)

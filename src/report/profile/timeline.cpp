@@ -16,8 +16,10 @@ struct Entry {
   const TimelineSpan* span;
 };
 
-/// The budget and the phases lead the tracks; they sum the others up.
-bool is_summary(const TimelineTrack& track) { return track.name == "budget" || track.name == "phase"; }
+/// The critical path, the budget and the phases lead the tracks; they sum the others up.
+bool is_summary(const TimelineTrack& track) {
+  return track.name == kCriticalPathTrack || track.name == "budget" || track.name == "phase";
+}
 
 /// The longest spans of the busiest tracks, by track and then by time. A parent outlasts its children.
 std::vector<Entry> select(const StepTimeline& timeline, std::size_t limit) {
@@ -70,7 +72,8 @@ void timeline_section(Writer& out, const Profile& profile) {
 
   out.chart([&] { return draw(timeline_chart(*rank, entries)); });
   out.note(
-      "The top track is the step budget. Each event below has the colour of the budget line that its time counts "
+      "The top track is the critical path: the chain of work, on any thread, stream or rank, that decides when the "
+      "step ends. The next is the step budget. Each event has the colour of the budget line that its time counts "
       "towards.");
   if (rank->mean_step.on_gpu()) {
     out.note(fmt::format(

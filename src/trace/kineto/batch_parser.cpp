@@ -44,6 +44,9 @@ std::string_view* argument_slot(RawEvent& event, const char* key) {
     case 's': return is(key, "stream") ? &event.stream : nullptr;
     case 'd': return is(key, "device") ? &event.device : nullptr;
     case 'b': return is(key, "bytes") ? &event.bytes : nullptr;
+    case 'w':
+      if (is(key, "wait_on_stream")) return &event.on_stream;
+      return is(key, "wait_on_cuda_event_record_corr_id") ? &event.recorded_by : nullptr;
     case 'B': return is(key, "Bytes") ? &event.bytes : nullptr;
     case 'A': return is(key, "Addr") ? &event.address : nullptr;
     case 'S': return is(key, "Sequence number") ? &event.sequence : nullptr;
@@ -145,6 +148,9 @@ class BatchParser::State {
     batch.host.clear();
     batch.gpu.clear();
     batch.memory.clear();
+    batch.frames.clear();
+    batch.syncs.clear();
+    batch.exact_lines = false;
     batch.events = 0;
     batch.recording_end = 0;
     batch.diagnostics = {};

@@ -31,6 +31,9 @@ struct Batch {
   std::vector<HostEvent> host;
   std::vector<GpuEvent> gpu;
   std::vector<MemoryEvent> memory;
+  std::vector<Range> frames;
+  std::vector<SyncRecord> syncs;
+  bool exact_lines = false;
   std::int64_t events = 0;        ///< All of them, used or not.
   Nanoseconds recording_end = 0;  ///< If the batch held the profiler's own span.
   Diagnostics diagnostics;

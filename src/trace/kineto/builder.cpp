@@ -76,6 +76,12 @@ void Builder::add(const Batch& batch, const Vocabulary& vocabulary, Translation&
     trace_.memory.push_back(event);
     earliest_ = std::min(earliest_, event.time);
   }
+  for (const Range& frame : batch.frames) {
+    trace_.frames.push_back({frame.start, frame.end, name_of(frame.name, vocabulary, translation),
+                             thread_of(frame.thread, vocabulary, translation)});
+  }
+  for (const SyncRecord& sync : batch.syncs) trace_.syncs.push_back(sync);
+  trace_.exact_lines = trace_.exact_lines || batch.exact_lines;
   recording_end_ = std::max(recording_end_, batch.recording_end);
   trace_.diagnostics.add(batch.diagnostics);
 }
@@ -153,9 +159,11 @@ Trace Builder::finish(Mixture& mixture) && {
   const auto by_start = [](const Range& a, const Range& b) { return a.start < b.start; };
   sort_unless_sorted(trace_.steps, by_start);
   sort_unless_sorted(trace_.censuses, by_start);
-  sort_unless_sorted(trace_.modules, [](const Range& a, const Range& b) {
+  const auto outer_first = [](const Range& a, const Range& b) {
     return std::tie(a.thread, a.start, b.end) < std::tie(b.thread, b.start, a.end);
-  });
+  };
+  sort_unless_sorted(trace_.modules, outer_first);
+  sort_unless_sorted(trace_.frames, outer_first);
   sort_unless_sorted(trace_.memory, [](const MemoryEvent& a, const MemoryEvent& b) { return a.time < b.time; });
   sort_unless_sorted(trace_.gpu, [](const GpuEvent& a, const GpuEvent& b) {
     return std::tie(a.device, a.start) < std::tie(b.device, b.start);

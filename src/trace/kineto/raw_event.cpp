@@ -8,6 +8,7 @@
 #include "eaves/base/text.h"
 #include "eaves/trace/reader.h"
 #include "json_tokens.h"
+#include "library_frames.h"
 
 namespace eaves::trace {
 namespace {
@@ -74,11 +75,15 @@ void RowMaker::add(const RawEvent& event) {
   } else if (category == "user_annotation" ||
              (category == "python_function" && event.name.starts_with(kModulePrefix))) {
     add_host(event, HostKind::Annotation);
+  } else if (category == "python_function" || category == "source_line") {
+    add_frame(event, category == "source_line");
+  } else if (category == "cuda_sync") {
+    add_sync(event);
   } else if (category == "Trace") {
     if (const auto span = interval_of(event)) batch_.recording_end = std::max(batch_.recording_end, span->end);
   } else if (category.empty()) {
     add_uncategorised(event);
-  } else if (category != "python_function") {
+  } else {
     add_other_accelerator(event);
   }
 }
@@ -164,6 +169,30 @@ void RowMaker::add_gpu(const RawEvent& event, GpuKind kind) {
           static_cast<std::uint32_t>(number_in(event.stream, event.tid, std::numeric_limits<std::int64_t>::max())),
       .device = static_cast<DeviceId>(number_in(event.device, event.pid, std::numeric_limits<DeviceId>::max())),
       .kind = kind,
+  });
+}
+
+/// `eaves profile` writes exact lines, and only the user's.
+void RowMaker::add_frame(const RawEvent& event, bool exact) {
+  if (!exact && event.name.starts_with('<')) return;  // A built-in, whose name holds an address and so is never alike.
+  const StringId name = vocabulary_.names.intern(event.name);
+  if (name >= is_users_frame_.size()) is_users_frame_.resize(name + 1);
+  if (!is_users_frame_[name]) is_users_frame_[name] = is_users_frame(event.name);
+  if (!exact && is_users_frame_[name] == false) return;
+  if (const auto interval = interval_of(event)) {
+    batch_.frames.push_back({interval->start, interval->end, name, thread_of(event)});
+    batch_.exact_lines = batch_.exact_lines || exact;
+  }
+}
+
+void RowMaker::add_sync(const RawEvent& event) {
+  constexpr std::int64_t kLastStream = std::numeric_limits<std::int32_t>::max();  // An unsigned -1 means none.
+  batch_.syncs.push_back({
+      .correlation = correlation_of(event),
+      .stream = count_of(event.stream, kLastStream),
+      .on_stream = count_of(event.on_stream, kLastStream),
+      .recorded_by = count_of(event.recorded_by),
+      .device = static_cast<DeviceId>(number_in(event.device, event.pid, std::numeric_limits<DeviceId>::max())),
   });
 }
 

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "batch_parser.h"
 
@@ -13,7 +14,7 @@ namespace eaves::trace {
 struct RawEvent {
   std::string_view phase, category, name, pid, tid, time, duration;
   std::string_view correlation, sequence, forward_thread, device, stream, bytes, task_type;
-  std::string_view device_type, address, allocated, reserved;
+  std::string_view device_type, address, allocated, reserved, on_stream, recorded_by;
   StringId details = 0;
 };
 
@@ -27,6 +28,8 @@ class RowMaker {
  private:
   void add_host(const RawEvent& event, HostKind kind);
   void add_gpu(const RawEvent& event, GpuKind kind);
+  void add_frame(const RawEvent& event, bool exact);
+  void add_sync(const RawEvent& event);
   void add_memory(const RawEvent& event);
   void add_other_accelerator(const RawEvent& event);
   void add_uncategorised(const RawEvent& event);
@@ -35,6 +38,7 @@ class RowMaker {
 
   Batch& batch_;
   Vocabulary& vocabulary_;
+  std::vector<std::optional<bool>> is_users_frame_;  // By name.
   std::string last_pid_;
   std::string last_tid_;
   std::optional<ThreadId> last_thread_;

@@ -17,7 +17,7 @@ class Lines:
         self.folder = folder
         self.facts = document["eaves"]
         self.events = sorted((e for e in document["traceEvents"] if e["ph"] == "X"), key=lambda e: (e["ts"], -e["dur"]))
-        self.ranges = [event for event in self.events if event["cat"] == "python_function"]
+        self.ranges = [event for event in self.events if event["cat"] == "source_line"]
         self.steps = [event for event in self.events if event["name"].startswith("ProfilerStep#")]
         assert not any("eaves.clock" in event["name"] for event in self.events)
         running = []
@@ -91,7 +91,6 @@ def test_operators_and_idle_time_get_their_lines(record, tmp_path):
             loss.backward()  # backward
             optimizer.step()  # update
         """)
-    assert lines.facts["source_lines"] is True
     assert re.findall(r"traced (\w+)", result.stdout) == ["False", "False", "True", "False", "False", "False"]
     assert lines.callers("aten::ones") == ["load > item"] * 3
     assert lines.callers("aten::stack") == ["load"] * 3
@@ -194,7 +193,7 @@ def test_another_trace_function_is_left_alone(record):
             step()
         """)
     assert result.stdout.count("kept True") == 6
-    assert (len(lines.steps), lines.ranges, lines.facts.get("source_lines")) == (3, [], None)
+    assert (len(lines.steps), lines.ranges) == (3, [])
 
 
 def test_a_fault_loses_only_the_lines(record):

@@ -1,4 +1,4 @@
-"""Writing lines as the trace's `python_function` events."""
+"""Writing lines as the trace's `source_line` events."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from .lead_in import LeadIn, Segment
 from .log import Log, Stacks
 from .user_code import shown
 
-_EVENT = b'{"ph": "X", "cat": "python_function", "name": %s, "pid": %s, "tid": %s, "ts": %d.%03d, "dur": %d.%03d}'
+_EVENT = b'{"ph": "X", "cat": "source_line", "name": %s, "pid": %s, "tid": %s, "ts": %d.%03d, "dur": %d.%03d}'
 
 
 class _Range:

@@ -1,0 +1,202 @@
+#include "read_job.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <atomic>
+#include <map>
+#include <set>
+
+#include "eaves/base/parallel.h"
+#include "eaves/base/text.h"
+#include "eaves/trace/reader.h"
+#include "inputs/inputs.h"
+#include "inputs/warnings.h"
+#include "rank.h"
+#include "ranks/stragglers.h"
+
+namespace eaves::analysis {
+namespace {
+
+/// What became of one file.
+struct Outcome {
+  bool read = false;
+  std::optional<int> rank;
+  bool rank_declared = false;  // By the header, rather than by the file's name.
+  std::optional<AnalyzedTrace> analyzed;
+  std::string failure;
+  bool foreign = false;
+};
+
+/// Several files are read at once only while together they stay modest, since each is held whole until it is analysed.
+int files_at_once(const std::vector<Input>& inputs, int threads) {
+  constexpr std::uintmax_t kTogether = std::uintmax_t{8} << 30U;
+  constexpr std::uintmax_t kGzipRatio = 20;
+  std::uintmax_t largest = 1;
+  for (const Input& input : inputs) {
+    std::error_code error;
+    const std::uintmax_t size = std::filesystem::file_size(input.path, error);
+    if (!error) largest = std::max(largest, input.path.extension() == ".gz" ? size * kGzipRatio : size);
+  }
+  const std::uintmax_t most = std::min<std::uintmax_t>(inputs.size(), static_cast<std::uintmax_t>(threads));
+  return static_cast<int>(std::clamp<std::uintmax_t>(kTogether / largest, 1, most));
+}
+
+std::vector<Outcome> read_all(const std::vector<Input>& inputs, const Options& options) {
+  // One thread reads the stream, which feeds no more parsers than this.
+  constexpr int kMostParsers = 16;
+  const int threads = options.threads > 0 ? options.threads : usable_cpus();
+  const int files = files_at_once(inputs, threads);
+  std::vector<Outcome> outcomes(inputs.size());
+  std::atomic<std::size_t> first_kept = inputs.size();
+  parallel_for(inputs.size(), files, [&](std::size_t index) {
+    const Input& input = inputs[index];
+    Outcome& outcome = outcomes[index];
+    std::optional<trace::Trace> trace;
+    try {
+      trace = trace::read_trace(input.path,
+                                {.threads = std::min(kMostParsers, threads / files), .salvage = options.salvage});
+    } catch (const Error& error) {
+      if (input.named) throw;
+      outcome.failure = error.what();
+      outcome.foreign = dynamic_cast<const trace::NotATrace*>(&error) != nullptr;
+      return;
+    }
+    outcome.read = true;
+    outcome.rank_declared = trace->header.rank.has_value();
+    outcome.rank = trace->header.rank;
+    if (!outcome.rank && inputs.size() > 1) outcome.rank = rank_in_name(input.path);
+    if (outcome.rank_declared && options.ranks && !options.ranks->contains(*outcome.rank)) return;
+    std::size_t first = first_kept;
+    while (index < first && !first_kept.compare_exchange_weak(first, index)) {
+    }
+    try {
+      outcome.analyzed = analyze_trace(*trace, input.path, options, options.timeline && index < first, threads / files);
+    } catch (const UsageError& error) {
+      throw UsageError(fmt::format("{}: {}", input.path.string(), error.what()));
+    }
+  });
+  return outcomes;
+}
+
+/// A bad file in a folder costs only its own rank, unless nothing else is there.
+void report_failures(const std::vector<Outcome>& outcomes, Profile& profile) {
+  if (std::ranges::none_of(outcomes, &Outcome::read)) {
+    const auto damaged = std::ranges::find(outcomes, false, &Outcome::foreign);
+    throw Error((damaged != outcomes.end() ? *damaged : outcomes.front()).failure);
+  }
+  for (const bool foreign : {false, true}) {
+    std::vector<const Outcome*> failed;
+    for (const Outcome& outcome : outcomes) {
+      if (!outcome.read && outcome.foreign == foreign && !contains(outcome.failure, "eaves's own"))
+        failed.push_back(&outcome);
+    }
+    if (failed.empty()) continue;
+    const auto count = static_cast<std::int64_t>(failed.size());
+    profile.partial = profile.partial || !foreign;
+    profile.warnings.push_back(
+        {foreign ? "not_a_trace" : "unreadable_file",
+         fmt::format("{} left out{}: {}{}", counted(count, "file"), foreign ? "" : ", so the result is partial",
+                     failed.front()->failure, count > 1 ? "; and others" : ""),
+         count});
+  }
+}
+
+void report_older_sessions(const std::vector<Input>& inputs, Profile& profile) {
+  const Input& input = *std::ranges::max_element(inputs, {}, &Input::older_sessions);
+  if (input.older_sessions == 0) return;
+  profile.warnings.push_back(
+      {"older_session",
+       fmt::format("{} left out, and only the newest was read: {}; to read another, give its folder, or one folder for "
+                   "each rank",
+                   counted(input.older_sessions, "older profiling session was", "older profiling sessions were"),
+                   input.path.parent_path().string()),
+       input.older_sessions});
+}
+
+/// Gives each trace that was read a rank of its own, and returns them all.
+std::set<int> assign_ranks(const std::vector<Input>& inputs, std::vector<Outcome>& outcomes, Profile& profile) {
+  std::map<int, std::size_t> owners;
+  for (std::size_t index = 0; index < outcomes.size(); ++index) {
+    if (!outcomes[index].rank_declared) continue;
+    if (const auto [owner, added] = owners.try_emplace(*outcomes[index].rank, index); !added) {
+      throw Error(fmt::format("{} and {} are both rank {}; name the files of one recording",
+                              inputs[owner->second].path.string(), inputs[index].path.string(), owner->first));
+    }
+  }
+  std::set<int> ranks;
+  for (const auto& [rank, index] : owners) ranks.insert(rank);
+  for (Outcome& outcome : outcomes) {
+    if (outcome.rank && !outcome.rank_declared && !ranks.insert(*outcome.rank).second) outcome.rank.reset();
+  }
+  std::int64_t guessed = 0;
+  int next = 0;
+  for (Outcome& outcome : outcomes) {
+    if (!outcome.read || outcome.rank) continue;
+    while (!ranks.insert(next).second) ++next;
+    outcome.rank = next;
+    ++guessed;
+  }
+  if (guessed > 0 && ranks.size() > 1) {
+    profile.warnings.push_back({"no_rank",
+                                fmt::format("{} not record a rank, so ranks were assigned in order of file name",
+                                            counted(guessed, "trace does", "traces do")),
+                                guessed});
+  }
+  return ranks;
+}
+
+void report_missing_ranks(const std::set<int>& present, const Options& options, Profile& profile) {
+  int world = 0;
+  for (const RankProfile& rank : profile.ranks) world = std::max(world, rank.world_size.value_or(0));
+  std::vector<std::int64_t> missing;
+  for (int rank = 0; rank < world; ++rank) {
+    if (!present.contains(rank) && (!options.ranks || options.ranks->contains(rank))) missing.push_back(rank);
+  }
+  if (missing.empty()) return;
+  profile.missing_ranks.assign(missing.begin(), missing.end());
+  profile.warnings.push_back({"missing_rank",
+                              fmt::format("no trace for rank{} {} of {}; the wait time in collectives is a lower bound",
+                                          missing.size() > 1 ? "s" : "", format_ranges(missing), world),
+                              static_cast<std::int64_t>(missing.size())});
+}
+
+}  // namespace
+
+JobTasks read_job(std::span<const std::filesystem::path> paths, const Options& options, Profile& profile) {
+  const std::vector<Input> inputs = list_inputs(paths);
+  if (inputs.empty()) throw UsageError("no trace was given");
+  std::vector<Outcome> outcomes = read_all(inputs, options);
+  report_failures(outcomes, profile);
+  report_older_sessions(inputs, profile);
+  const std::set<int> present = assign_ranks(inputs, outcomes, profile);
+
+  std::vector<AnalyzedTrace> traces;
+  bool has_timeline = false;
+  for (Outcome& outcome : outcomes) {
+    if (!outcome.analyzed || (options.ranks && !options.ranks->contains(*outcome.rank))) continue;
+    RankProfile& rank = traces.emplace_back(std::move(*outcome.analyzed)).profile;
+    rank.rank = *outcome.rank;
+    if (has_timeline) rank.timeline.reset();  // Files that were read side by side may each have kept one.
+    has_timeline = has_timeline || rank.timeline;
+  }
+  if (traces.empty()) {
+    const std::vector<std::int64_t> ranks(present.begin(), present.end());
+    throw UsageError(fmt::format("--rank selects nothing: the ranks are {}", format_ranges(ranks)));
+  }
+  std::ranges::sort(traces, {}, [](const AnalyzedTrace& trace) { return trace.profile.rank; });
+  std::ranges::move(trace_warnings(traces), std::back_inserter(profile.warnings));
+  JobTasks tasks;
+  for (AnalyzedTrace& trace : traces) {
+    tasks.recorded.push_back(std::move(trace.tasks));
+    if (trace.offloaded) tasks.offloaded.push_back(std::move(*trace.offloaded));
+    profile.partial = profile.partial || trace.profile.partial;
+    profile.ranks.push_back(std::move(trace.profile));
+  }
+  // One file on its own is a choice, not a gap.
+  if (inputs.size() > 1 || !inputs.front().named) report_missing_ranks(present, options, profile);
+  match_collectives(profile);
+  return tasks;
+}
+
+}  // namespace eaves::analysis

@@ -1,0 +1,179 @@
+#include "host_tasks.h"
+
+#include <algorithm>
+#include <deque>
+#include <map>
+
+#include "eaves/base/text.h"
+#include "main_lane.h"
+#include "thread_walker.h"
+
+namespace eaves::analysis {
+namespace {
+
+enum class ThreadUse : std::uint8_t { Ignored, Main, Worker, Collectives };
+
+/// Watchdogs poll the runtime and hold nothing up, and a loader's threads show in the waits for their batches.
+ThreadUse use_of(const Calls& calls, ThreadEvents thread) {
+  if (calls.event(thread.first).thread == calls.main_thread()) return ThreadUse::Main;
+  if (!calls.runs_graphs() && is_host_collective(calls, thread.first)) return ThreadUse::Collectives;
+  const bool drives_gpu = !calls.trace().gpu.empty();
+  for (Index index = thread.first; index < thread.end; ++index) {
+    const Call& call = calls[index];
+    const bool is_runtime = calls.event(index).kind == trace::HostKind::Runtime;
+    const bool works =
+        drives_gpu ? (call.has_gpu_work && is_runtime) || call.in_backward : !is_runtime && call.role != Role::Loading;
+    if (works || (calls.runs_graphs() && call.role == Role::Input)) return ThreadUse::Worker;
+  }
+  return ThreadUse::Ignored;
+}
+
+/// The batches of a loader with workers come at the loader's pace, however fast the job is. That pace is known only
+/// if the job often had to wait.
+std::map<Index, Moment> add_loader(TaskBuilder& builder) {
+  constexpr Nanoseconds kLongestHandOver = 2 * kMillisecond;
+  constexpr Nanoseconds kHandOver = 200 * kMicrosecond;
+  const Calls& calls = builder.facts.calls;
+  std::vector<Index> late;
+  std::size_t fetches = 0;
+  for (Index index = 0; index < calls.size(); ++index) {
+    if (calls[index].role != Role::Input || calls[index].has_gpu_work) continue;
+    bool prefetched = contains(calls.name(index), "MultiProcessing");
+    const Index end = calls.end_of(index);
+    for (Index inner = index + 1; calls.runs_graphs() && inner < end; ++inner)
+      prefetched = prefetched || contains(calls.name(inner), "Prefetch");
+    fetches += prefetched ? 1 : 0;
+    if (prefetched && calls.event(index).duration() > kLongestHandOver) late.push_back(index);
+    index = end - 1;
+  }
+  std::map<Index, Moment> batches;
+  builder.tasks.loader_hidden = fetches > 0 && (late.size() < 2 || 4 * late.size() < fetches);
+  if (builder.tasks.loader_hidden) return batches;
+  std::ranges::sort(late, {}, [&](Index index) { return calls.event(index).end; });
+  simulate::Resource loader{RankTasks::kOrigin};
+  Nanoseconds now = calls.start();
+  for (const Index fetch : late) {
+    Activity activity = builder.context_of(fetch);
+    activity.line = Line::Input;
+    activity.name = builder.name_of(calls.event(fetch).name);
+    const Nanoseconds ready = calls.event(fetch).end - kHandOver;
+    const Index step = builder.facts.steps.at(calls.event(fetch).start);
+    batches[fetch] = {ready, builder.add(loader, builder.id_of(activity), ready - std::exchange(now, ready), step)};
+  }
+  return batches;
+}
+
+/// A collective that a backend such as gloo runs on a thread of its own.
+struct Queued {
+  Index event = kNone;
+  Task arrival = kNone;
+  Moment previous;  // On its thread.
+  Nanoseconds called = 0;
+};
+
+void add_collective_thread(TaskBuilder& builder, ThreadEvents thread, std::vector<Queued>& queued,
+                           std::vector<Completion>& completions) {
+  const Calls& calls = builder.facts.calls;
+  simulate::Resource worker;
+  Moment previous{calls.start(), RankTasks::kOrigin};
+  for (Index index = thread.first; index < thread.end; index = calls.end_of(index)) {
+    const trace::HostEvent& event = calls.event(index);
+    if (!is_host_collective(calls, index)) continue;
+    const Task arrival = builder.add_collective(worker, {index, false}, builder.context_of(index), event.start,
+                                                event.end, builder.facts.steps.at(event.start));
+    queued.push_back({index, arrival, std::exchange(previous, {event.end, worker.last}), event.start});
+    completions.push_back({event.start, {event.end, worker.last}, true});
+  }
+}
+
+/// A backend takes up collectives in the order of the calls. It may run one kind as another.
+void find_callers(TaskBuilder& builder, std::vector<Queued>& queued) {
+  const Calls& calls = builder.facts.calls;
+  std::vector<Index> callers;
+  for (Index index = 0; !queued.empty() && index < calls.size(); ++index) {
+    if (calls[index].role == Role::Collective && calls.name(index).starts_with("c10d::")) callers.push_back(index);
+  }
+  const auto start_of = [&](Index event) { return calls.event(event).start; };
+  std::ranges::sort(callers, {}, start_of);
+  std::ranges::sort(queued, {}, &Queued::called);
+  std::map<std::string_view, std::deque<Index>> unmatched;
+  auto next = callers.begin();
+  for (Queued& each : queued) {
+    for (; next != callers.end() && start_of(*next) <= each.called; ++next)
+      unmatched[collective_kind(calls.name(*next))].push_back(*next);
+    std::deque<Index>& alike = unmatched[collective_kind(calls.name(each.event))];
+    const Index caller = !alike.empty() ? alike.front() : next != callers.begin() ? next[-1] : kNone;
+    if (!alike.empty()) alike.pop_front();
+    if (caller == kNone) continue;
+    each.called = start_of(caller);
+    // The call says what the collective is for.
+    Activity activity = builder.context_of(caller);
+    const Task transfer = each.arrival + 1;
+    activity.line = Line::Communication;
+    const Activity own = builder.tasks.activities[builder.tasks.graph.kind(transfer)];
+    activity.name = own.name;
+    activity.marks |= own.marks;
+    builder.reassign(transfer, builder.id_of(activity), builder.facts.steps.at(calls.event(each.event).start));
+  }
+}
+
+/// TensorFlow and JAX wait for a device with no runtime call. Any moment at which it ran dry may have ended a wait.
+void add_device_completions(TaskBuilder& builder, HostTasks& host, std::vector<Completion>& completions) {
+  constexpr Nanoseconds kShortestIdle = 100 * kMicrosecond;
+  const Column<trace::GpuEvent>& events = builder.facts.calls.trace().gpu;
+  for (Index index = 0, latest = 0; index < events.size(); ++index) {
+    if (events[index].device != events[latest].device || events[index].end > events[latest].end) latest = index;
+    const bool last = index + 1 == events.size() || events[index + 1].device != events[index].device;
+    if (!last && events[index + 1].start - events[latest].end < kShortestIdle) continue;
+    host.awaited_work.emplace_back(latest, builder.add_marker());
+    completions.push_back({events[latest].start, {events[latest].end, host.awaited_work.back().second}});
+  }
+}
+
+Nanoseconds host_end(const Attribution& facts) {
+  const trace::Trace& trace = facts.calls.trace();
+  Nanoseconds end = facts.steps.source() == StepSource::None ? facts.calls.start() : facts.steps.windows().back().end;
+  for (const trace::HostEvent& event : trace.host) end = std::max(end, event.end);
+  return trace.gpu.empty() ? facts.calls.end() : end;
+}
+
+}  // namespace
+
+const DeviceCall* HostTasks::launch_of(const trace::GpuEvent& event) const {
+  const auto after = std::ranges::upper_bound(device_calls, event.launch, {}, &DeviceCall::event);
+  return event.launch != kNone && after != device_calls.begin() && event.launch < after[-1].end ? &after[-1] : nullptr;
+}
+
+HostTasks add_host_tasks(TaskBuilder& builder, Lanes& lanes) {
+  const Calls& calls = builder.facts.calls;
+  HostTasks host{.end = host_end(builder.facts)};
+  const std::map<Index, Moment> batches = add_loader(builder);
+  ThreadEvents main;
+  std::vector<Queued> queued;
+  std::vector<Completion> completions;
+  for (ThreadEvents thread; thread.end < calls.size();) {
+    thread = {thread.end, calls.end_of_thread(thread.end)};
+    const ThreadUse use = use_of(calls, thread);
+    if (use == ThreadUse::Main) main = thread;
+    if (use == ThreadUse::Worker) walk_worker(builder, lanes, thread, batches, host.device_calls);
+    if (use == ThreadUse::Collectives) add_collective_thread(builder, thread, queued, completions);
+  }
+  if (calls.runs_graphs()) add_device_completions(builder, host, completions);
+  find_callers(builder, queued);
+
+  std::vector<Nanoseconds> pauses{host.end};
+  for (const Queued& each : queued) pauses.push_back(each.called);
+  MainLane lane(builder, lanes, std::move(completions), std::move(pauses));
+  walk_main(builder, lanes, lane, main, host.end, batches, host.device_calls);
+  lanes.connect();
+  for (const Queued& each : queued) {
+    // The delay is that of waking the backend's thread, after the call or after its previous collective.
+    const Nanoseconds delay = calls.event(each.event).start - std::max(each.called, each.previous.time);
+    lanes.anchor(each.arrival, each.called, delay);
+    if (each.previous.time > each.called) builder.tasks.graph.wait(each.arrival, each.previous.task, delay);
+  }
+  std::ranges::sort(host.device_calls, {}, &DeviceCall::event);
+  return host;
+}
+
+}  // namespace eaves::analysis

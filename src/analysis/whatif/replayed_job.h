@@ -1,0 +1,37 @@
+// A job's traces, read and replayed, and ready for what-ifs.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <span>
+
+#include "eaves/analysis/analyze.h"
+#include "predictor.h"
+
+namespace eaves::analysis {
+
+class ReplayedJob {
+ public:
+  /// Fills all of `profile` but its resources and what follows from what-ifs. Its ranks must outlive this.
+  ReplayedJob(std::span<const std::filesystem::path> paths, const Options& options, Profile& profile);
+  ReplayedJob(const ReplayedJob&) = delete;
+  ReplayedJob& operator=(const ReplayedJob&) = delete;
+
+  [[nodiscard]] const Predictor& recorded() const { return recorded_->predictor; }
+  /// With Options::project, a CPU job as it would be on a GPU. Otherwise the job as recorded.
+  [[nodiscard]] const Predictor& on_gpu() const { return offloaded_ ? offloaded_->predictor : recorded(); }
+
+ private:
+  struct Playable {
+    Playable(const Profile& profile, std::vector<RankTasks> tasks)
+        : job(profile.ranks, std::move(tasks)), predictor(job) {}
+
+    Job job;
+    Predictor predictor;
+  };
+
+  std::optional<Playable> recorded_;
+  std::optional<Playable> offloaded_;
+};
+
+}  // namespace eaves::analysis

@@ -1,0 +1,1 @@
+eaves_module(cost USES ops hardware)

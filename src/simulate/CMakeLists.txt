@@ -1,0 +1,1 @@
+eaves_module(simulate USES base)
