@@ -67,6 +67,7 @@ struct Finding {
   std::optional<Nanoseconds> recoverable;  ///< The likely gain of that change alone. Gains do not add up.
   std::optional<int> rank;                 ///< Nothing when it concerns several ranks alike.
   std::optional<Gain> gain;
+  std::optional<Nanoseconds> later_gain;  ///< For a change that gains only once the other findings' changes are made.
   std::optional<Nanoseconds> headroom;  ///< An operator's distance to its roof, which no one change is known to close.
   std::string source;                   ///< "train.py:12", if a line is known.
 };

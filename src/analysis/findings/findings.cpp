@@ -40,26 +40,45 @@ std::string line_with_most_to_gain(const Job& job, const Shifts& shifts) {
   return gains.empty() ? "" : std::ranges::max_element(gains, {}, [](const auto& each) { return each.second; })->first;
 }
 
-/// Nothing if the change is not worth making.
-std::optional<Finding> price(const Predictor& predictor, const JobStep& step, Problem problem) {
-  std::optional<Gain> gain;
-  if (!problem.change.empty()) {
-    const Shifts shifts = shifts_of(step.job, problem.change);
-    if (!step.is_worth(predictor.most_gain(shifts))) return std::nullopt;
-    const Playback likely = step.job.play(predictor.effects(shifts, &Estimate::likely));
-    if (!step.is_worth(predictor.baseline() - likely.step)) return std::nullopt;
-    gain = gain_of(predictor, problem.change, shifts, likely);
-    if (problem.source.empty()) problem.source = line_with_most_to_gain(step.job, shifts);
-  }
+Finding finding_of(const JobStep& step, const Problem& problem) {
   auto [message, advice] = explain(problem, step);
   Finding finding{problem.kind, std::move(message), std::move(advice)};
-  if (gain) finding.recoverable = gain->likely;
   finding.rank = step.profile.ranks.size() == 1 ? step.first().rank : problem.rank;
-  finding.gain = std::move(gain);
+  finding.source = problem.source;
   if (const auto* slow = std::get_if<SlowOperator>(&problem.evidence))
     finding.headroom = std::llround(slow->time - slow->bound);
-  finding.source = std::move(problem.source);
   return finding;
+}
+
+struct Priced {
+  std::optional<Finding> finding;
+  bool is_hidden = false;  // Its work is large, and something else limits the step.
+};
+
+Priced price(const Predictor& predictor, const JobStep& step, Problem& problem) {
+  constexpr double kLargeWork = 0.05;
+  if (problem.change.empty()) return {finding_of(step, problem)};
+  const Shifts shifts = shifts_of(step.job, problem.change);
+  const double at_most = predictor.most_gain(shifts);
+  if (!step.is_worth(at_most)) return {};
+  if (problem.source.empty()) problem.source = line_with_most_to_gain(step.job, shifts);
+  const Playback likely = step.job.play(predictor.effects(shifts, &Estimate::likely));
+  if (!step.is_worth(predictor.baseline() - likely.step))
+    return {.is_hidden = step.share(at_most / static_cast<double>(step.profile.ranks.size())) >= kLargeWork};
+  Finding finding = finding_of(step, problem);
+  finding.gain = gain_of(predictor, problem.change, shifts, likely);
+  finding.recoverable = finding.gain->likely;
+  return {std::move(finding)};
+}
+
+Scenario together(Scenario all, const Scenario& more) {
+  all.faster.insert(all.faster.end(), more.faster.begin(), more.faster.end());
+  if (more.precision) all.precision = more.precision;
+  return all;
+}
+
+double likely_step(const Predictor& predictor, const Scenario& change) {
+  return predictor.job().play(predictor.effects(shifts_of(predictor.job(), change), &Estimate::likely)).step;
 }
 
 /// Assumed. Smaller kernels are less efficient, and each chunk of a loss is computed again for its gradient.
@@ -130,7 +149,7 @@ void add_findings(const Predictor& predictor, int threads, Profile& profile) {
 
   // Each playback holds a time for every task.
   constexpr int kMostAtOnce = 4;
-  std::vector<std::optional<Finding>> priced(problems.size());
+  std::vector<Priced> priced(problems.size());
   std::vector<MemoryTrade> trades = list_trades(profile);
   parallel_for(problems.size() + trades.size(), std::min(threads, kMostAtOnce), [&](std::size_t at) {
     if (at < problems.size()) {
@@ -144,14 +163,23 @@ void add_findings(const Predictor& predictor, int threads, Profile& profile) {
 
   Scenario all;
   for (std::size_t at = 0; at < problems.size(); ++at) {
-    std::optional<Finding>& finding = priced[at];
-    if (!finding) continue;
-    profile.findings.push_back(std::move(*finding));
-    const Scenario& change = problems[at].change;
-    all.faster.insert(all.faster.end(), change.faster.begin(), change.faster.end());
-    if (change.precision) all.precision = change.precision;
+    if (priced[at].finding) all = together(all, problems[at].change);
   }
-  std::ranges::stable_sort(profile.findings, std::greater(), &Finding::recoverable);
+  // A change that gains nothing today may gain much once the others are made.
+  std::optional<double> after;
+  for (std::size_t at = 0; at < problems.size(); ++at) {
+    if (priced[at].is_hidden && !all.empty()) {
+      if (!after) after = likely_step(predictor, all);
+      const double with_this = likely_step(predictor, together(all, problems[at].change));
+      if (!step.is_worth(*after - with_this)) continue;
+      priced[at].finding.emplace(finding_of(step, problems[at])).later_gain = std::llround(*after - with_this);
+      all = together(all, problems[at].change);
+      after = with_this;
+    }
+    if (std::optional<Finding>& finding = priced[at].finding) profile.findings.push_back(std::move(*finding));
+  }
+  std::ranges::stable_sort(profile.findings, std::greater(),
+                           [](const Finding& finding) { return std::pair(finding.recoverable, finding.later_gain); });
   if (!all.empty()) profile.total_gain = gain_of(predictor, all);
 }
 

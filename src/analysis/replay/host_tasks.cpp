@@ -28,12 +28,18 @@ ThreadUse use_of(const Calls& calls, ThreadEvents thread) {
   return ThreadUse::Ignored;
 }
 
+struct Loader {
+  Moment start;  // A marker at the start of the first step that waited.
+  std::map<Index, Moment> batches;
+};
+
 /// The batches of a loader with workers come at the loader's pace, however fast the job is. That pace is known only
 /// if the job often had to wait.
-std::map<Index, Moment> add_loader(TaskBuilder& builder) {
+Loader add_loader(TaskBuilder& builder) {
   constexpr Nanoseconds kLongestHandOver = 2 * kMillisecond;
   constexpr Nanoseconds kHandOver = 200 * kMicrosecond;
   const Calls& calls = builder.facts.calls;
+  const auto step_of = [&](Index event) { return builder.facts.steps.at(calls.event(event).start); };
   std::vector<Index> late;
   std::size_t fetches = 0;
   for (Index index = 0; index < calls.size(); ++index) {
@@ -43,24 +49,28 @@ std::map<Index, Moment> add_loader(TaskBuilder& builder) {
     for (Index inner = index + 1; calls.runs_graphs() && inner < end; ++inner)
       prefetched = prefetched || contains(calls.name(inner), "Prefetch");
     fetches += prefetched ? 1 : 0;
-    if (prefetched && calls.event(index).duration() > kLongestHandOver) late.push_back(index);
+    if (prefetched && calls.event(index).duration() > kLongestHandOver && step_of(index) != kNone)
+      late.push_back(index);
     index = end - 1;
   }
-  std::map<Index, Moment> batches;
-  builder.tasks.loader_hidden = fetches > 0 && (late.size() < 2 || 4 * late.size() < fetches);
-  if (builder.tasks.loader_hidden) return batches;
   std::ranges::sort(late, {}, [&](Index index) { return calls.event(index).end; });
-  simulate::Resource loader{RankTasks::kOrigin};
-  Nanoseconds now = calls.start();
+  const bool steady = !late.empty() && step_of(late.front()) < step_of(late.back()) && 4 * late.size() >= fetches;
+  builder.tasks.loader_hidden = fetches > 0 && !steady;
+  if (!steady) return {};
+  Loader loader{{builder.facts.steps.windows()[step_of(late.front())].start, builder.add_marker()}};
+  simulate::Resource workers{loader.start.task};
+  Nanoseconds now = loader.start.time;
   for (const Index fetch : late) {
     Activity activity = builder.context_of(fetch);
     activity.line = Line::Input;
     activity.name = builder.name_of(calls.event(fetch).name);
     const Nanoseconds ready = calls.event(fetch).end - kHandOver;
-    const Index step = builder.facts.steps.at(calls.event(fetch).start);
-    batches[fetch] = {ready, builder.add(loader, builder.id_of(activity), ready - std::exchange(now, ready), step)};
+    loader.batches[fetch] = {
+        ready, builder.add(workers, builder.id_of(activity), ready - std::exchange(now, ready), step_of(fetch))};
   }
-  return batches;
+  builder.tasks.loader.add(loader.batches[late.front()], loader.batches[late.back()],
+                           step_of(late.back()) - step_of(late.front()));
+  return loader;
 }
 
 /// A collective that a backend such as gloo runs on a thread of its own.
@@ -147,7 +157,7 @@ const DeviceCall* HostTasks::launch_of(const trace::GpuEvent& event) const {
 HostTasks add_host_tasks(TaskBuilder& builder, Lanes& lanes) {
   const Calls& calls = builder.facts.calls;
   HostTasks host{.end = host_end(builder.facts)};
-  const std::map<Index, Moment> batches = add_loader(builder);
+  const Loader loader = add_loader(builder);
   ThreadEvents main;
   std::vector<Queued> queued;
   std::vector<Completion> completions;
@@ -155,7 +165,7 @@ HostTasks add_host_tasks(TaskBuilder& builder, Lanes& lanes) {
     thread = {thread.end, calls.end_of_thread(thread.end)};
     const ThreadUse use = use_of(calls, thread);
     if (use == ThreadUse::Main) main = thread;
-    if (use == ThreadUse::Worker) walk_worker(builder, lanes, thread, batches, host.device_calls);
+    if (use == ThreadUse::Worker) walk_worker(builder, lanes, thread, loader.batches, host.device_calls);
     if (use == ThreadUse::Collectives) add_collective_thread(builder, thread, queued, completions);
   }
   if (calls.runs_graphs()) add_device_completions(builder, host, completions);
@@ -164,8 +174,9 @@ HostTasks add_host_tasks(TaskBuilder& builder, Lanes& lanes) {
   std::vector<Nanoseconds> pauses{host.end};
   for (const Queued& each : queued) pauses.push_back(each.called);
   MainLane lane(builder, lanes, std::move(completions), std::move(pauses));
-  walk_main(builder, lanes, lane, main, host.end, batches, host.device_calls);
+  walk_main(builder, lanes, lane, main, host.end, loader.batches, host.device_calls);
   lanes.connect();
+  if (loader.start.task != kNone) lanes.anchor(loader.start.task, loader.start.time);
   for (const Queued& each : queued) {
     // The delay is that of waking the backend's thread, after the call or after its previous collective.
     const Nanoseconds delay = calls.event(each.event).start - std::max(each.called, each.previous.time);

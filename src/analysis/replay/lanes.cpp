@@ -29,7 +29,7 @@ void Lanes::run(Lane& lane, Nanoseconds start, Nanoseconds end, Index activity) 
       builder_.tasks.graph.wait(task, on.task, std::min<Nanoseconds>(0, start - on.time));
     lane.awaited.clear();
     if (slept) wakes_.push_back({{start, task}, lane.now, lane.id, lane.id == 0});
-    if (slept && lane.id != 0) busy_.push_back({start, end});
+    if (slept && lane.id != 0) busy_.push_back({start, end, activity});
   }
   lane.open = activity;
   lane.now = end;
@@ -56,6 +56,7 @@ std::vector<Lanes::Interval> Lanes::busy() const {
 
 void Lanes::connect() {
   std::ranges::stable_sort(stops_, {}, [](const Stop& stop) { return stop.moment.time; });
+  busy_ = busy();
   std::vector<Task> joined_by(count_, kNone);
   for (const Wake& each : wakes_) wake(each, joined_by);
 }
@@ -72,8 +73,24 @@ void Lanes::wake(const Wake& wake, std::vector<Task>& joined_by) {
                           builder_.tasks.graph.duration(stop->moment.task) == 0;
     if (too_late || (stop->lane == wake.lane && stop->moment.task >= task)) continue;
     if (std::exchange(joined_by[stop->lane], task) == task) continue;
-    builder_.tasks.graph.wait(task, stop->moment.task, std::exchange(woken, true) ? 0 : time - stop->moment.time);
+    wait_after(task, stop->moment, std::exchange(woken, true) ? stop->moment.time : time);
   }
+}
+
+/// A thread that wakes long after anything finished was released from within the work that was running then.
+void Lanes::wait_after(Task task, Moment stop, Nanoseconds time) {
+  constexpr std::ptrdiff_t kMostTries = 64;
+  simulate::Graph& graph = builder_.tasks.graph;
+  if (time - stop.time > kLongestBrief / 2) {
+    const auto after = std::ranges::lower_bound(busy_, time, {}, &Interval::start);
+    for (auto running = after; running != busy_.begin() && after - running < kMostTries;) {
+      if ((--running)->end < time || running->activity == RankTasks::kMarkerActivity) continue;
+      simulate::Resource beside{stop.task};
+      stop = {time, graph.add(beside, running->activity, time - stop.time)};
+      break;
+    }
+  }
+  graph.wait(task, stop.task, time - stop.time);
 }
 
 void Lanes::anchor(Task task, Nanoseconds time, Nanoseconds delay) {

@@ -8,12 +8,6 @@
 
 namespace eaves::analysis {
 
-/// A task, and when it ended in the recording.
-struct Moment {
-  Nanoseconds time = 0;
-  Task task = kNone;
-};
-
 struct Lane {
   Index id = 0;
   simulate::Resource resource;
@@ -40,6 +34,7 @@ class Lanes {
   struct Interval {
     Nanoseconds start = 0;
     Nanoseconds end = 0;
+    Index activity = kNone;  ///< The first.
   };
   /// When the lanes that are closed so far were busy, by start.
   [[nodiscard]] std::vector<Interval> busy() const;
@@ -62,6 +57,7 @@ class Lanes {
   };
 
   void wake(const Wake& wake, std::vector<Task>& joined_by);
+  void wait_after(Task task, Moment stop, Nanoseconds time);
 
   TaskBuilder& builder_;
   std::vector<Stop> stops_;

@@ -93,10 +93,9 @@ void add_step_markers(TaskBuilder& builder, Lanes& lanes, const Streams& streams
     add_work(end, edges.own, step);
     previous = std::move(end).finish(window.wall_end);
     if (!window.budgeted) continue;
-    builder.tasks.steps.push_back({window.start - calls.start(),
-                                   device_only ? previous.time - wall_start.time : host_end.time - host_start.time,
-                                   (device_only ? wall_start : host_start).task,
-                                   (device_only ? previous : host_end).task, wall_start.task, previous.task});
+    builder.tasks.steps.push_back(window.start - calls.start());
+    builder.tasks.wall.add(wall_start, previous);
+    if (!device_only) builder.tasks.host.add(host_start, host_end);
   }
 }
 
@@ -136,8 +135,8 @@ RankTasks offload_tasks(const Attribution& facts, const WorkRows& rows) {
   for (Index step = 0; step < facts.steps.windows().size(); ++step) {
     const StepWindow& window = facts.steps.windows()[step];
     if (!window.budgeted) continue;
-    StepMarkers markers{.start = window.start - facts.calls.start(), .host_start = marker_after({host.last})};
-    markers.wall_start = marker_after({host.last, stream.last});
+    const Task start = marker_after({host.last, stream.last});
+    const Task host_start = marker_after({host.last});
     each_within(timeline, window.wall_start, window.wall_end, [&](const Segment& part) {
       const Nanoseconds duration = part.end - part.start;
       Activity activity = part.event == kNone ? builder.context_at(kNone, part.start) : builder.context_of(part.event);
@@ -158,9 +157,9 @@ RankTasks offload_tasks(const Attribution& facts, const WorkRows& rows) {
       graph.wait(builder.add(stream, builder.id_of(activity), duration, step, kKernelGap), launch);
       if (rows.rows[activity.row].name == "aten::_local_scalar_dense") host.last = marker_after({stream.last});
     });
-    markers.host_end = marker_after({host.last});
-    markers.wall_end = marker_after({host.last, stream.last});
-    builder.tasks.steps.push_back(markers);
+    builder.tasks.steps.push_back(window.start - facts.calls.start());
+    builder.tasks.host.add({window.wall_start, host_start}, {window.wall_end, marker_after({host.last})});
+    builder.tasks.wall.add({window.wall_start, start}, {window.wall_end, marker_after({host.last, stream.last})});
   }
   return std::move(builder.tasks);
 }

@@ -52,6 +52,12 @@ struct Usage {
   bool matched = false;  ///< A collective whose other ranks are known, so that `time` is transfer alone.
 };
 
+/// A task, and when it ended in the recording.
+struct Moment {
+  Nanoseconds time = 0;
+  Task task = kNone;
+};
+
 /// A node of a tree of names. Its parent precedes it.
 struct NameNode {
   StringId name = 0;
@@ -59,14 +65,22 @@ struct NameNode {
   bool is_range = false;
 };
 
-/// Tasks of no length that end at the edges of a step that counts in the mean.
-struct StepMarkers {
-  Nanoseconds start = 0;  ///< From the start of the recording.
-  Nanoseconds host_time = 0;
-  Task host_start = kNone;
-  Task host_end = kNone;
-  Task wall_start = kNone;  ///< As StepWindow has them.
-  Task wall_end = kNone;
+/// One way to time the steps that make the mean. A job goes at its slowest pace: a device or a loader that starts the
+/// recording ahead can get through a few steps faster than the host would feed it in the long run.
+struct Pace {
+  struct Lap {
+    Task from = kNone;  ///< The lap runs from the end of one task to the end of the other.
+    Task to = kNone;
+  };
+  std::vector<Lap> laps;
+  double steps = 0;          ///< That the laps cover.
+  Nanoseconds recorded = 0;  ///< Their sum.
+
+  void add(Moment from, Moment to, double steps_covered = 1) {
+    laps.push_back({from.task, to.task});
+    steps += steps_covered;
+    recorded += to.time - from.time;
+  }
 };
 
 /// A rank's part in a collective. The first task ends when the rank joins, and the second when it is done.
@@ -82,8 +96,11 @@ struct RankTasks {
 
   simulate::Graph graph;
   std::vector<Activity> activities;
-  std::vector<Usage> usage;  ///< One for each activity.
-  std::vector<StepMarkers> steps;
+  std::vector<Usage> usage;        ///< One for each activity.
+  std::vector<Nanoseconds> steps;  ///< When each that counts in the mean began, from the start of the recording.
+  Pace wall;                       ///< As StepWindow has it, with a lap for each of those.
+  Pace host;
+  Pace loader;
   std::vector<Meeting> meetings;  ///< One for each of RankProfile::collectives.
 
   StringPool names;

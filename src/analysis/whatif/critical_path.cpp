@@ -114,7 +114,7 @@ CriticalPath critical_path(const Job& job, const Playback& playback) {
 
 void add_to_timeline(const Job& job, const Playback& playback, std::size_t rank, StepTimeline& timeline) {
   const JobRank& own = job.ranks()[rank];
-  const auto step = std::ranges::find(own.tasks.steps, timeline.start, &StepMarkers::start);
+  const auto step = std::ranges::find(own.tasks.steps, timeline.start);
   if (step == own.tasks.steps.end()) return;
   const Nanoseconds origin = playback.schedule.end(own.first_task + RankTasks::kOrigin) + timeline.start;
   TimelineTrack track{std::string(kCriticalPathTrack)};

@@ -2,19 +2,25 @@
 
 #include <algorithm>
 #include <map>
+#include <tuple>
 
 namespace eaves::analysis {
 namespace {
 
-double length_of(const simulate::Schedule& schedule, const JobRank& rank, const StepMarkers& step, bool on_host) {
-  return static_cast<double>(schedule.end(rank.first_task + (on_host ? step.host_end : step.wall_end)) -
-                             schedule.end(rank.first_task + (on_host ? step.host_start : step.wall_start)));
+double length_of(const simulate::Schedule& schedule, const JobRank& rank, const Pace::Lap& lap) {
+  return static_cast<double>(schedule.end(rank.first_task + lap.to) - schedule.end(rank.first_task + lap.from));
 }
 
-double mean_length(const simulate::Schedule& schedule, const JobRank& rank, bool on_host) {
+/// What turns a sum over the laps into a mean step. With no change, no pace is slower than the wall clock's.
+double weight_of(const Pace& pace, const JobRank& rank) {
+  const double wall = rank.a_step(static_cast<double>(rank.tasks.wall.recorded));
+  return pace.recorded > 0 ? std::min(1 / pace.steps, wall / static_cast<double>(pace.recorded)) : rank.a_step(1);
+}
+
+double step_at(const Pace& pace, const simulate::Schedule& schedule, const JobRank& rank) {
   double sum = 0;
-  for (const StepMarkers& step : rank.tasks.steps) sum += length_of(schedule, rank, step, on_host);
-  return rank.a_step(sum);
+  for (const Pace::Lap& lap : pace.laps) sum += length_of(schedule, rank, lap);
+  return sum * weight_of(pace, rank);
 }
 
 }  // namespace
@@ -23,14 +29,8 @@ bool is_dispatch(const Activity& activity) {
   return (activity.line == Line::Launching || activity.has(mark::kBrief)) && !activity.has(mark::kCompilation);
 }
 
-Job::Job(std::span<const RankProfile> ranks, std::vector<RankTasks> tasks) : simulator_(join(ranks, std::move(tasks))) {
-  for (JobRank& rank : ranks_) {
-    double on_host = 0;
-    for (const StepMarkers& step : rank.tasks.steps) on_host += static_cast<double>(step.host_time);
-    const auto wall = static_cast<double>(rank.profile->mean_step.duration());
-    if (rank.a_step(on_host) > wall) rank.host_weight = wall / rank.a_step(on_host);
-  }
-}
+Job::Job(std::span<const RankProfile> ranks, std::vector<RankTasks> tasks)
+    : simulator_(join(ranks, std::move(tasks))) {}
 
 simulate::Graph Job::join(std::span<const RankProfile> ranks, std::vector<RankTasks> tasks) {
   constexpr Nanoseconds kLongestHeadStart = Nanoseconds{1} << 50;
@@ -82,17 +82,16 @@ void Job::join_collectives(simulate::Graph& graph) {
   });
 }
 
-/// A device that starts with a backlog can run its recorded steps faster than the host would feed it in the long run,
-/// so the slower of the two sets the pace.
 Playback Job::play(Effects effects) const {
   Playback playback{simulator_.play(std::move(effects))};
   for (const JobRank& rank : ranks_) {
-    const double wall = mean_length(playback.schedule, rank, false);
-    const double host = mean_length(playback.schedule, rank, true) * rank.host_weight;
-    const bool by_host = host > wall + 1;
-    playback.paced_by_host.push_back(by_host);
-    playback.rank_steps.push_back(by_host ? host : wall);
-    playback.step += playback.rank_steps.back() / static_cast<double>(ranks_.size());
+    const Pace*& slowest = playback.paces.emplace_back(&rank.tasks.wall);
+    double& step = playback.rank_steps.emplace_back(step_at(*slowest, playback.schedule, rank));
+    for (const Pace* pace : {&rank.tasks.host, &rank.tasks.loader}) {
+      if (const double other = step_at(*pace, playback.schedule, rank); other > step + 1)
+        std::tie(slowest, step) = std::pair(pace, other);
+    }
+    playback.step += step / static_cast<double>(ranks_.size());
   }
   return playback;
 }
@@ -101,10 +100,12 @@ std::vector<double> Job::step_times(const Playback& playback) const {
   std::vector<double> times(ranks_.front().tasks.steps.size());
   for (std::size_t at = 0; at < ranks_.size(); ++at) {
     const JobRank& rank = ranks_[at];
+    const Pace& pace = *playback.paces[at];
     times.resize(std::min(times.size(), rank.tasks.steps.size()));
     for (std::size_t step = 0; step < times.size(); ++step) {
-      times[step] += length_of(playback.schedule, rank, rank.tasks.steps[step], playback.paced_by_host[at]) /
-                     static_cast<double>(ranks_.size());
+      const double time =
+          &pace == &rank.tasks.loader ? playback.rank_steps[at] : length_of(playback.schedule, rank, pace.laps[step]);
+      times[step] += time / static_cast<double>(ranks_.size());
     }
   }
   return times;
@@ -113,8 +114,8 @@ std::vector<double> Job::step_times(const Playback& playback) const {
 void Job::follow(const Playback& playback, std::size_t rank, const std::function<void(const PathPart&)>& visit,
                  std::optional<std::size_t> only_step) const {
   const JobRank& own = ranks_[rank];
-  const bool on_host = playback.paced_by_host[rank];
-  const double weight = own.a_step(on_host ? own.host_weight : 1);
+  const Pace& pace = only_step ? own.tasks.wall : *playback.paces[rank];
+  const double weight = weight_of(pace, own);
   const JobRank* current = &own;
   const auto on_stretch = [&](const simulate::Stretch& stretch) {
     const Index kind = simulator_.graph().kind(stretch.task);
@@ -123,12 +124,9 @@ void Job::follow(const Playback& playback, std::size_t rank, const std::function
     visit(
         {stretch, current, kind - current->first_activity, weight * static_cast<double>(stretch.end - stretch.start)});
   };
-  for (std::size_t at = only_step.value_or(0); at < (only_step ? *only_step + 1 : own.tasks.steps.size()); ++at) {
-    const StepMarkers& step = own.tasks.steps[at];
-    playback.schedule.follow_critical_path(
-        own.first_task + (on_host ? step.host_end : step.wall_end),
-        playback.schedule.end(own.first_task + (on_host ? step.host_start : step.wall_start)), on_stretch);
-  }
+  for (const Pace::Lap& lap : only_step ? std::span(pace.laps).subspan(*only_step, 1) : std::span(pace.laps))
+    playback.schedule.follow_critical_path(own.first_task + lap.to, playback.schedule.end(own.first_task + lap.from),
+                                           on_stretch);
 }
 
 double Job::time_in(const std::function<bool(const RankTasks&, const Activity&)>& wanted,

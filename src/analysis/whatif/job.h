@@ -19,7 +19,6 @@ struct JobRank {
   RankTasks tasks;  ///< Without their graph.
   Index first_activity = 0;
   Task first_task = 0;
-  double host_weight = 1;
 
   /// A sum over the steps, as a mean.
   [[nodiscard]] double a_step(double sum) const { return sum / static_cast<double>(tasks.steps.size()); }
@@ -28,8 +27,8 @@ struct JobRank {
 struct Playback {
   simulate::Schedule schedule;
   std::vector<double> rank_steps;  ///< Each rank's mean step.
-  std::vector<bool> paced_by_host;
-  double step = 0;  ///< The mean rank's.
+  std::vector<const Pace*> paces;  ///< That set them.
+  double step = 0;                 ///< The mean rank's.
 };
 
 /// A stretch of a critical path, and what it adds to its rank's mean step.
@@ -51,7 +50,7 @@ class Job {
   /// The mean rank's time in each step that all ranks have.
   [[nodiscard]] std::vector<double> step_times(const Playback& playback) const;
 
-  /// Follows the critical path of each of a rank's steps, or of just one, from its end back to its start.
+  /// Follows the critical path of each of a rank's steps, or of just one by the wall clock, from its end back.
   void follow(const Playback& playback, std::size_t rank, const std::function<void(const PathPart&)>& visit,
               std::optional<std::size_t> only_step = {}) const;
 

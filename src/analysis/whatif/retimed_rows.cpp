@@ -118,7 +118,8 @@ class RowTimer {
     }
     assume("A kernel's time beyond what the cost model gives it either changes as the model does or stays the same.");
     const auto retimed = modelled ? cost::retimed : cost::retimed_by_kind;
-    return retimed(seconds, {before, *source_}, {after, *runs_on}, converted ? cost::kLibrarySpread : spread_) *
+    return retimed(seconds, {before, *source_}, {after, *runs_on},
+                   converted && modelled ? cost::kLibrarySpread : spread_) *
            (1 / seconds);
   }
 

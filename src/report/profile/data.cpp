@@ -41,6 +41,8 @@ void finding_keys(KeyVisitor& out, const Finding& finding) {
   out.key("rank", finding.rank, "The rank that it concerns; null if it concerns several alike");
   out.added_later([&] {
     out.known_if(finding.gain, gain_range_keys);
+    out.key("later_gain_us", us(finding.later_gain),
+            "For a change that gains nothing alone, its gain once the other findings' changes are made");
     out.key("headroom_us", us(finding.headroom),
             "For `below_roof`, the operator's distance to its roof. It is a limit, and not a gain");
     out.key("source", unless_empty(finding.source),

@@ -22,6 +22,11 @@ std::string with_source(const Finding& finding) {
 
 Item item_of(const Finding& finding, Nanoseconds step, bool with_arguments) {
   if (finding.headroom) return {format_time(*finding.headroom), "of headroom", with_source(finding), finding.advice};
+  if (finding.later_gain) {
+    return {"later", "after the others", with_source(finding),
+            fmt::format("{} It gains nothing yet, and about {} after the other changes.", finding.advice,
+                        format_time(*finding.later_gain))};
+  }
   if (!finding.gain)
     return {finding.kind == FindingKind::MemoryPressure ? "memory" : "unsure", "", with_source(finding),
             finding.advice};
@@ -50,7 +55,7 @@ void findings_section(Writer& out, const Profile& profile) {
   if (!fixes.empty() && !out.on_page()) out.heading("What to fix, with the estimated gain per step");
   if (!fixes.empty()) out.list(first(fixes, out.limit()));
   out.left_out(out.limit(), fixes.size(), "findings", kRestInCsv);
-  const auto has_gain = [](const Finding& finding) { return finding.gain.has_value(); };
+  const auto has_gain = [](const Finding& finding) { return finding.gain || finding.later_gain; };
   if (const auto count = std::ranges::count_if(profile.findings, has_gain); profile.total_gain && count > 1) {
     out.note(fmt::format("Gains do not add up. Replayed together, all {} changes gain {} ({}), {} of a step.", count,
                          format_time(profile.total_gain->likely), range_of(*profile.total_gain),

@@ -39,6 +39,7 @@ void line_table(Writer& out, const RankProfile& rank) {
        {"at peak", Holds::Number, "what it allocated of the memory peak"},
        {"mostly", Holds::Name, {}, Shown::IfRoom}}};
   for (const SourceRow& row : first(rank.sources.rows, out.limit())) {
+    if (out.in_summary() && 100 * row.step < rank.mean_step.duration()) break;
     table.rows.push_back({{row.source.place()},
                           {row.source.function},
                           share_cell(fraction_of(row.step, rank.mean_step.duration())),
