@@ -45,12 +45,14 @@ AnalyzedTrace analyze_trace(const trace::Trace& trace, const std::filesystem::pa
   std::optional<Phases> phases;
   std::optional<Costs> costs;
   std::optional<ShapeTexts> shapes;
+  RankCollectives collectives;
   std::optional<Marks> marks;
   std::optional<Modules> modules;
   std::optional<Sources> sources;
-  side_by_side(threads, {[&] { marks.emplace(calls, steps, costs.emplace(calls, steps)); },
-                         [&] { phases.emplace(calls, steps); }, [&] { shapes.emplace(calls); },
-                         [&] { modules.emplace(calls); }, [&] { sources.emplace(calls); }});
+  side_by_side(threads,
+               {[&] { marks.emplace(calls, steps, costs.emplace(calls, steps)); },
+                [&] { phases.emplace(calls, steps); }, [&] { shapes.emplace(calls); }, [&] { modules.emplace(calls); },
+                [&] { sources.emplace(calls); }, [&] { collectives = collective_calls(calls, steps); }});
   const Attribution facts{calls, steps, *phases, *modules, *sources, *marks};
 
   RankProfile rank{.file = file.string(),
@@ -60,28 +62,25 @@ AnalyzedTrace analyze_trace(const trace::Trace& trace, const std::filesystem::pa
                    .framework = trace.header.framework,
                    .capabilities = trace.header.capabilities};
   CountedWork work;
-  RankCollectives collectives;
   WorkRows rows;
   RankTasks tasks;
   const auto time = [&] {
     const Segments activity = add_time_budget(calls, steps, *phases, rank);
-    collectives = collective_calls(calls, steps, activity);
+    rank.collectives = place_in_budget(calls, steps, collectives, activity);
     if (!keep_timeline) return;
     rank.timeline = step_timeline(calls, steps, *phases, activity);
     for (TimelineTrack& track : rank.timeline->tracks) track.name = device_label(rank, track.name);
   };
-  const auto time_and_tasks = [&] {
-    time();
+  const auto replay = [&] {
     rows = split_into_rows(calls, steps, *costs, *shapes);
     tasks = recover_tasks(facts, rows, collectives);
   };
   side_by_side(
       threads,
-      {time_and_tasks, [&] { add_operator_tables(facts, *costs, *shapes, rank); },
+      {replay, time, [&] { add_operator_tables(facts, *costs, *shapes, rank); },
        [&] { rank.modules = modules->table(steps, *phases); }, [&] { rank.memory = memory_use(facts); },
        [&] { work = count_work(calls, steps, *costs, *marks); }, [&] { rank.kernels = kernel_table(calls, steps); }});
 
-  rank.collectives = std::move(collectives.calls);
   rank.sources.exact = trace.exact_lines;
   rank.known_matrix_flops = work.matrix_flops;
   rank.matrix_flops_complete = work.matrix_flops_complete;

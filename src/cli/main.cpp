@@ -1,3 +1,5 @@
+#include <malloc.h>
+
 #include <cstdio>
 #include <exception>
 #include <new>
@@ -33,6 +35,10 @@ std::vector<eaves::cli::Command> eaves::cli::all_commands() {
 
 int main(int argc, char** argv) {
   using namespace eaves::cli;
+#ifdef M_MMAP_THRESHOLD
+  // glibc would raise this as large blocks are freed, and then keep them.
+  mallopt(M_MMAP_THRESHOLD, 4 << 20);
+#endif
   try {
     const int status = run_command_line(all_commands(), {argv + 1, argv + argc});
     return std::fflush(stdout) == 0 ? status : fail("cannot write to standard output", 1);

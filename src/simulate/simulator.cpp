@@ -11,15 +11,16 @@ namespace {
 constexpr double kLongestTask = 1e15;
 constexpr Nanoseconds kLatestEnd = Nanoseconds{1} << 61;
 
-Nanoseconds changed(Nanoseconds duration, const Effect& effect) {
-  if (effect.scale == 1 && effect.extra == 0) return duration;
+/// A double holds any duration under a hundred days exactly, so no change means no change.
+[[gnu::always_inline]] inline Nanoseconds changed(Nanoseconds duration, const Effect& effect) {
   const double time = static_cast<double>(duration) * effect.scale + effect.extra;
-  return static_cast<Nanoseconds>(std::clamp(time, 0.0, kLongestTask) + 0.5);  // NOLINT(bugprone-incorrect-roundings)
+  return static_cast<Nanoseconds>(std::min(std::max(time, 0.0), kLongestTask) +
+                                  0.5);  // NOLINT(bugprone-incorrect-roundings)
 }
 
 /// Two tasks that overlapped on one resource overlap less when they are shorter.
-Nanoseconds changed_gap(Nanoseconds gap, const Effect& effect) {
-  if (effect.scale >= 1) return gap;
+[[gnu::always_inline]] inline Nanoseconds changed_gap(Nanoseconds gap, const Effect& effect) {
+  if (gap == 0 || effect.scale >= 1) return gap;
   if (gap < 0) return static_cast<Nanoseconds>(static_cast<double>(gap) * effect.scale);
   return effect.scale == 0 && effect.extra == 0 ? 0 : gap;
 }
@@ -82,11 +83,6 @@ void Simulator::order_tasks() {
 
 Schedule Simulator::play(std::vector<Effect> effects) const { return {*this, std::move(effects)}; }
 
-Nanoseconds Schedule::duration(Task task) const {
-  const Graph& graph = simulator_->graph_;
-  return changed(graph.durations_[task], effects_[graph.tasks_[task].kind]);
-}
-
 [[gnu::always_inline]] inline Schedule::Cause Schedule::cause_of(Task task) const {
   const Graph::Row& row = simulator_->graph_.tasks_[task];
   const Effect& effect = effects_[row.kind];
@@ -104,7 +100,11 @@ Nanoseconds Schedule::duration(Task task) const {
 
 Schedule::Schedule(const Simulator& simulator, std::vector<Effect> effects)
     : simulator_(&simulator), effects_(std::move(effects)), ends_(simulator.graph_.size()) {
-  for (const Task task : simulator.order_) ends_[task] = std::min(cause_of(task).start + duration(task), kLatestEnd);
+  const Graph& graph = simulator.graph_;
+  for (const Task task : simulator.order_) {
+    const Nanoseconds duration = changed(graph.durations_[task], effects_[graph.tasks_[task].kind]);
+    ends_[task] = std::min(cause_of(task).start + duration, kLatestEnd);
+  }
 }
 
 void Schedule::follow_critical_path(Task last, Nanoseconds since,

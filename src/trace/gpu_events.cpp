@@ -1,6 +1,7 @@
 #include "gpu_events.h"
 
 #include <algorithm>
+#include <limits>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -27,6 +28,34 @@ class Memo {
  private:
   static constexpr std::uint8_t kUnasked = 2;
   std::vector<std::uint8_t> answers_;
+};
+
+/// The first GPU event of each correlation. Correlations count up, so they nearly always index a plain array.
+class FirstEvents {
+ public:
+  explicit FirstEvents(const Column<GpuEvent>& events) {
+    constexpr std::int64_t kMostForEach = 16;
+    std::int64_t highest = 0;
+    for (const GpuEvent& event : events) {
+      if (event.correlation < 0) continue;
+      lowest_ = std::min(lowest_, event.correlation);
+      highest = std::max(highest, event.correlation);
+    }
+    if (highest >= lowest_) dense_.assign(std::min(highest - lowest_, kMostForEach * std::ssize(events)) + 1, kNone);
+    for (auto index = static_cast<Index>(events.size()); index-- > 0;) {
+      const std::int64_t id = events[index].correlation;
+      if (id != kAbsent) (is_dense(id) ? dense_[id - lowest_] : sparse_[id]) = index;
+    }
+  }
+
+  [[nodiscard]] Index find(std::int64_t id) const { return is_dense(id) ? dense_[id - lowest_] : sparse_.find(id); }
+
+ private:
+  [[nodiscard]] bool is_dense(std::int64_t id) const { return id >= lowest_ && id - lowest_ < std::ssize(dense_); }
+
+  std::int64_t lowest_ = std::numeric_limits<std::int64_t>::max();
+  std::vector<Index> dense_;
+  IndexMap sparse_;
 };
 
 }  // namespace
@@ -86,18 +115,14 @@ void reconcile_device_numbers(Trace& trace) {
 
 bool link_launches(Trace& trace) {
   // The first GPU event of each correlation receives the launch, and the rest of a graph's kernels copy it.
-  IndexMap firsts(trace.gpu.size());
-  for (auto index = static_cast<Index>(trace.gpu.size()); index-- > 0;) {
-    if (const std::int64_t id = trace.gpu[index].correlation; id != kAbsent)
-      firsts[static_cast<std::uint64_t>(id)] = index;
-  }
+  const FirstEvents firsts(trace.gpu);
 
   Memo launchers(trace.names.size());
   const auto is_launcher = [&](const HostEvent& call) {
     return launchers.get(call.name, [&](StringId id) { return launches_kernels(trace.names[id]); });
   };
   const auto first_of = [&](const HostEvent& call) {
-    return call.kind == HostKind::Runtime ? firsts.find(static_cast<std::uint64_t>(call.link)) : kNone;
+    return call.kind == HostKind::Runtime ? firsts.find(call.link) : kNone;
   };
   bool unique = true;
   for (Index index = 0; index < trace.host.size(); ++index) {
@@ -118,8 +143,7 @@ bool link_launches(Trace& trace) {
   }
 
   for (GpuEvent& event : trace.gpu) {
-    if (event.correlation != kAbsent)
-      event.launch = trace.gpu[firsts.find(static_cast<std::uint64_t>(event.correlation))].launch;
+    if (event.correlation != kAbsent) event.launch = trace.gpu[firsts.find(event.correlation)].launch;
     if (event.launch == kNone) trace.diagnostics.add(Fault::KernelWithoutLaunch);
   }
   return unique;

@@ -1,6 +1,14 @@
 #include "nesting.h"
 
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <algorithm>
+#include <memory>
+#include <utility>
+
+#include "eaves/base/parallel.h"
+#include "sorting.h"
 
 namespace eaves::trace {
 namespace {
@@ -12,14 +20,33 @@ void sort(Column<HostEvent>& events) {
   const auto outer_first = [](const HostEvent& a, const HostEvent& b) {
     return a.start != b.start ? a.start < b.start : a.end > b.end;
   };
-  // Events are usually in order but for ties, which insertion mends in one pass. It gives up when it has to do more.
-  auto moves_left = static_cast<std::ptrdiff_t>(4 * events.size());
-  for (HostEvent* next = events.begin(); next != events.end() && moves_left >= 0; ++next) {
-    for (HostEvent* at = next; at != events.begin() && outer_first(at[0], at[-1]); --at, --moves_left)
-      std::swap(at[0], at[-1]);
-  }
-  if (moves_left < 0) std::ranges::stable_sort(events, outer_first);
+  sort_nearly_sorted(events.begin(), events.end(), outer_first);
 }
+
+/// Gives the pages of a large table back to the system as it is read, so that it and its copy are never both held.
+class Drain {
+ public:
+  explicit Drain(Column<HostEvent>& events) : next_(events.begin()), end_(events.end()), kept_(next_) {}
+
+  [[nodiscard]] const HostEvent* peek() const { return next_ != end_ ? next_ : nullptr; }
+  HostEvent take() {
+    constexpr std::ptrdiff_t kRowsAtOnce = 1 << 16;
+    if (next_ - kept_ == kRowsAtOnce) release(std::exchange(kept_, next_), next_);
+    return *next_++;
+  }
+
+ private:
+  static void release(HostEvent* first, const HostEvent* last) {
+    const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
+    void* start = first;
+    std::size_t bytes = static_cast<std::size_t>(last - first) * sizeof(HostEvent);
+    if (std::align(page, page, start, bytes) != nullptr) madvise(start, bytes / page * page, MADV_DONTNEED);
+  }
+
+  HostEvent* next_;
+  HostEvent* end_;
+  HostEvent* kept_;
+};
 
 class Tree {
  public:
@@ -61,23 +88,24 @@ class Tree {
 
 }  // namespace
 
-Column<HostEvent> nest(std::vector<ThreadEvents> threads, Diagnostics& diagnostics) {
+Column<HostEvent> nest(std::vector<ThreadEvents> threads, Diagnostics& diagnostics, int cores) {
+  parallel_for(2 * threads.size(), cores,
+               [&](std::size_t at) { sort(at % 2 == 0 ? threads[at / 2].operators : threads[at / 2].runtime); });
   std::size_t total = 0;
   for (const ThreadEvents& thread : threads) total += thread.operators.size() + thread.runtime.size();
   Column<HostEvent> events;
   events.reserve(total);
 
   for (ThreadEvents& thread : threads) {
-    sort(thread.operators);
-    sort(thread.runtime);
     Tree tree(events, diagnostics);
-    const HostEvent* call = thread.runtime.begin();
-    for (const HostEvent& event : thread.operators) {
+    Drain operators(thread.operators);
+    Drain calls(thread.runtime);
+    while (operators.peek() != nullptr || calls.peek() != nullptr) {
       // On equal starts the operator goes first: a runtime call is never its parent.
-      for (; call != thread.runtime.end() && call->start < event.start; ++call) tree.add(*call);
-      tree.add(event);
+      const bool is_call =
+          operators.peek() == nullptr || (calls.peek() != nullptr && calls.peek()->start < operators.peek()->start);
+      tree.add((is_call ? calls : operators).take());
     }
-    for (; call != thread.runtime.end(); ++call) tree.add(*call);
     thread = {};
   }
   return events;

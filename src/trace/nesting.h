@@ -14,6 +14,6 @@ struct ThreadEvents {
 };
 
 /// All events in the order of Trace::host, with parents set and overlaps clipped.
-Column<HostEvent> nest(std::vector<ThreadEvents> threads, Diagnostics& diagnostics);
+Column<HostEvent> nest(std::vector<ThreadEvents> threads, Diagnostics& diagnostics, int cores = 1);
 
 }  // namespace eaves::trace

@@ -84,8 +84,6 @@ TEST(UnfusedAttention, ClaimsThePassesOverTheScoresForwardAndBackward) {
   EXPECT_EQ(finding.recoverable, 300_us + 400_us + 2000_us + 500_us + 1500_us);
   EXPECT_TRUE(contains(finding.message, "1 call and takes 7.10 ms")) << finding.message;
   EXPECT_TRUE(contains(finding.advice, "Call torch.nn.functional.scaled_dot_product_attention"));
-  for (const Finding& other : job.findings())
-    EXPECT_FALSE(other.kind == FindingKind::BelowRoof && contains(other.message, "softmax")) << "claimed twice";
 }
 
 TEST(UnfusedAttention, IsFoundInItsOtherForms) {

@@ -109,9 +109,10 @@ TEST(Findings, TogetherTheyClaimNoMoreThanTheStep) {
     }
     const Profile profile = analyzed({text});
     Nanoseconds claimed = 0;
-    for (const Finding& finding : profile.findings) claimed += finding.recoverable.value();
+    for (const Finding& finding : profile.findings) claimed = std::max(claimed, finding.recoverable.value_or(0));
     ASSERT_GT(claimed, 0);
-    ASSERT_LE(claimed, profile.ranks[0].mean_step.duration());
+    ASSERT_GE(profile.total_gain.value().likely, claimed);
+    ASSERT_LE(profile.total_gain.value().high, profile.ranks[0].mean_step.duration());
     ASSERT_TRUE(std::ranges::is_sorted(profile.findings, std::greater(), &Finding::recoverable));
   }
 }

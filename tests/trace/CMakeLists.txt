@@ -9,7 +9,7 @@ if(EAVES_FUZZ)
   target_link_libraries(trace_fuzzer PRIVATE trace_fuzz_target)
   target_link_options(trace_fuzzer PRIVATE -fsanitize=fuzzer)
   # Only what a trace passes through reports its coverage, so that the other modules' tests keep their speed.
-  foreach(target trace_fuzz_target eaves_base eaves_trace eaves_ops eaves_analysis eaves_render eaves_report)
+  foreach(target trace_fuzz_target eaves_base eaves_trace eaves_ops eaves_simulate eaves_analysis eaves_render eaves_report)
     target_compile_options(${target} PRIVATE -fsanitize=fuzzer-no-link)
   endforeach()
 endif()

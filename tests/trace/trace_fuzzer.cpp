@@ -8,6 +8,7 @@
 #include "findings/findings.h"
 #include "rank.h"
 #include "ranks/stragglers.h"
+#include "whatif/replayed_job.h"
 
 namespace {
 
@@ -39,12 +40,16 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
     return 0;
   }
   analysis::Profile profile;
-  const auto analyzed = analysis::analyze_trace(*trace, "fuzz.json", {}, true, 1);
-  profile.ranks.assign(2, analyzed.profile);
-  profile.ranks[1].rank = 1;
+  analysis::JobTasks tasks;
+  for (const int rank : {0, 1}) {
+    analysis::AnalyzedTrace analyzed = analysis::analyze_trace(*trace, "fuzz.json", {}, rank == 0, 1);
+    profile.ranks.emplace_back(std::move(analyzed.profile)).rank = rank;
+    tasks.recorded.push_back(std::move(analyzed.tasks));
+  }
   check(profile.ranks[0]);
   analysis::match_collectives(profile);
-  profile.findings = analysis::find_problems(profile, std::vector(2, analyzed.attention));
+  const analysis::ReplayedJob job(std::move(tasks), profile);
+  analysis::add_findings(job.recorded(), 1, profile);
   require(!report::to_json(profile).empty() && !report::summary_text(profile, {}).empty());
   for (const std::string_view name : report::detail_names()) report::detail_text(profile, name, 5, {});
   return 0;

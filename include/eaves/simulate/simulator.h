@@ -63,7 +63,6 @@ class Simulator {
 class Schedule {
  public:
   [[nodiscard]] Nanoseconds end(Task task) const { return ends_[task]; }
-  [[nodiscard]] Nanoseconds duration(Task task) const;
 
   /// Visits the chain that decides when `last` ends, from its end back to `since`. The stretches tile that interval.
   void follow_critical_path(Task last, Nanoseconds since, const std::function<void(const Stretch&)>& visit) const;

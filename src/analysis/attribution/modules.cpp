@@ -104,14 +104,14 @@ std::vector<ModuleRow> Modules::table(const Steps& steps, const Phases& phases) 
     // FSDP's hooks run inside a module's forward call.
     if (calls_[index].data_parallel && phases.at(event.start) != Phase::Backward) {
       if (const Index module = at(event.thread, event.start); module != kNone)
-        rows[module].self.cpu -= calls_[index].self_cpu;
+        rows[module].self.cpu -= calls_.self(index).cpu;
     }
     if (of_event_[index] == kNone) continue;
     ModuleRow& row = rows[of_event_[index]];
     if (calls_[index].in_backward) {
       row.self_backward += calls_.self(index);
     } else {
-      row.self.gpu += calls_[index].self_gpu;
+      row.self.gpu += calls_.self(index).gpu;
     }
   }
 

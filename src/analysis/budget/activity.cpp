@@ -1,6 +1,7 @@
 #include "activity.h"
 
 #include <array>
+#include <limits>
 #include <utility>
 
 namespace eaves::analysis {
@@ -80,7 +81,7 @@ bool covers(const Segment& a, const Segment& b) {
 /// Blames a GPU's gaps, which must be given in order.
 class Blame {
  public:
-  Blame(const Calls& calls, const Segments& host, Segments& out) : calls_(calls), host_(host), out_(out) {}
+  Blame(const Calls& calls, const HostActivity& host, Segments& out) : calls_(calls), host_(host), out_(out) {}
 
   /// The GPU had nothing queued from `start` to `end`.
   void starved(Nanoseconds start, Nanoseconds end) {
@@ -89,7 +90,7 @@ class Blame {
     Nanoseconds head_start = 0;
     Index wait = kNone;
     bool first = true;
-    each_within(host_, start, end, [&](Segment part) {
+    host_.each_part(start, end, [&](Segment part) {
       if (std::exchange(first, false) && part.line == Line::Synchronization) {
         wait = part.event;
         head_start = start - calls_.event(wait).start;
@@ -104,7 +105,7 @@ class Blame {
 
  private:
   const Calls& calls_;
-  const Segments& host_;
+  const HostActivity& host_;
   Segments& out_;
 };
 
@@ -117,7 +118,7 @@ Paint paint_of(const Calls& calls, Index event, bool drives_gpu) {
                     : paint_for_cpu_job(calls[event], calls.info(event).op, main_thread);
 }
 
-Segments host_activity(const Calls& calls, const Phases& phases, bool drives_gpu) {
+HostActivity::HostActivity(const Calls& calls, const Phases& phases, bool drives_gpu) : phases_(phases) {
   std::vector<Segments> threads;
   for (Index first = 0, last = 0; first < calls.size(); first = last) {
     const trace::ThreadId thread = calls.event(first).thread;
@@ -128,18 +129,14 @@ Segments host_activity(const Calls& calls, const Phases& phases, bool drives_gpu
     }
     if (matters) threads.push_back(paint_thread(calls, first, last, drives_gpu));
   }
-  const Segments painted = overlay(std::move(threads), covers);
+  painted_ = overlay(std::move(threads), covers);
+}
 
+Segments HostActivity::timeline() const {
   Segments timeline;
-  timeline.reserve(2 * painted.size() + phases.timeline().size());
-  for (const Segment& phase : phases.timeline()) {
-    each_within(painted, phase.start, phase.end, [&](Segment part) {
-      part.phase = phase.phase;
-      append(timeline, {phase.start, part.start, kNone, Line::Python, phase.phase});
-      append(timeline, part);
-    });
-    append(timeline, {phase.start, phase.end, kNone, Line::Python, phase.phase});
-  }
+  timeline.reserve(2 * painted_.size() + phases_.timeline().size());
+  each_part(std::numeric_limits<Nanoseconds>::min(), std::numeric_limits<Nanoseconds>::max(),
+            [&](const Segment& part) { append(timeline, part); });
   return timeline;
 }
 
@@ -158,7 +155,7 @@ Segments gpu_busy(const trace::Trace& trace, std::span<const Index> events) {
   return overlay(std::move(layers), covers);
 }
 
-Segments gpu_activity(const Calls& calls, const Phases& phases, const Segments& busy, const Segments& host) {
+Segments gpu_activity(const Calls& calls, const Phases& phases, const Segments& busy, const HostActivity& host) {
   const trace::Trace& trace = calls.trace();
   Segments timeline;
   timeline.reserve(2 * busy.size());

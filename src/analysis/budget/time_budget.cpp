@@ -48,7 +48,7 @@ GpuSummary summarize_gpu(const Calls& calls, std::span<const Index> events, cons
 /// Returns the busiest GPU's timeline.
 Segments add_gpus(const Calls& calls, const Steps& steps, const Phases& phases, RankProfile& rank) {
   const trace::Trace& trace = calls.trace();
-  const Segments host = host_activity(calls, phases, true);
+  const HostActivity host(calls, phases, true);
   Segments busiest;
   for (Index first = 0, last = 0; first < trace.gpu.size(); first = last) {
     std::vector<Index> all;
@@ -156,7 +156,8 @@ Segments add_time_budget(const Calls& calls, const Steps& steps, const Phases& p
   const trace::Trace& trace = calls.trace();
   rank.step_source = steps.source();
   rank.mean_step.device = trace::device_name(steps.device());
-  Segments timeline = trace.gpu.empty() ? host_activity(calls, phases, false) : add_gpus(calls, steps, phases, rank);
+  Segments timeline =
+      trace.gpu.empty() ? HostActivity(calls, phases, false).timeline() : add_gpus(calls, steps, phases, rank);
   add_steps(calls, steps, timeline, rank);
   add_causes(calls, steps, timeline, rank.mean_step);
   rank.mean_step.launches = count_launches(calls, steps, rank.mean_step.on_gpu());

@@ -13,7 +13,13 @@ using trace::HostEvent;
 using trace::HostKind;
 
 Calls::Calls(const trace::Trace& trace)
-    : trace_(trace), names_(trace.names.size()), kernels_(trace.names.size()), calls_(trace.host.size()) {
+    : trace_(trace),
+      names_(trace.names.size()),
+      kernels_(trace.names.size()),
+      calls_(trace.host.size()),
+      self_cpu_(size()),
+      self_gpu_(trace.gpu.empty() ? 0 : size()),
+      total_gpu_(trace.gpu.empty() ? 0 : size()) {
   details_.reserve(trace.details.size());
   for (StringId id = 0; id < trace.details.size(); ++id) {
     details_.push_back(trace::decode_details(trace.details[id]));
@@ -54,13 +60,12 @@ void Calls::classify_events() {
     Call& call = calls_[index];
     call.role = names_[event.name].role;
     if (stage(index) == trace::NodeStage::Loading && call.role != Role::Input) call.role = Role::Loading;
-    call.self_cpu = event.duration();
+    self_cpu_.add(index, event.duration());
     call.in_backward = call.role == Role::Backward || is_backward_node(event);
     call.blocks = call.role == Role::Wait;
     if (event.parent != kNone) {
-      Call& parent = calls_[event.parent];
-      parent.self_cpu -= event.duration();
-      call.in_backward = call.in_backward || parent.in_backward;
+      self_cpu_.add(event.parent, -event.duration());
+      call.in_backward = call.in_backward || calls_[event.parent].in_backward;
     }
   }
 }
@@ -80,9 +85,8 @@ void Calls::credit_gpu_events() {
     launch.crosses_to_host = launch.crosses_to_host || kernel.crosses_to_host;
     // A copy with pageable memory is called asynchronous, yet the call waits for the stream.
     launch.blocks = launch.blocks || (kernel.pageable && gpu.start <= trace_.host[gpu.launch].end);
-    Call& credited = calls_[owner(gpu)];
-    credited.self_gpu += gpu.duration();
-    credited.total_gpu += gpu.duration();
+    self_gpu_.add(owner(gpu), gpu.duration());
+    total_gpu_.add(owner(gpu), gpu.duration());
   }
   for (Index index = size(); index-- > 0;) {
     Call& call = calls_[index];
@@ -93,7 +97,7 @@ void Calls::credit_gpu_events() {
     }
     if (above == kNone) continue;
     Call& parent = calls_[above];
-    parent.total_gpu += call.total_gpu;
+    if (call.has_gpu_work) total_gpu_.add(above, total_gpu_[index]);
     parent.has_gpu_work = parent.has_gpu_work || call.has_gpu_work;
     parent.lost_gpu_work = parent.lost_gpu_work || call.lost_gpu_work;
     parent.crosses_to_host = parent.crosses_to_host || call.crosses_to_host;

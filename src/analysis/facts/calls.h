@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "compact_times.h"
 #include "eaves/analysis/tables.h"
 #include "eaves/trace/details.h"
 #include "eaves/trace/trace.h"
@@ -14,9 +15,6 @@ namespace eaves::analysis {
 
 /// Facts about one host event.
 struct Call {
-  Nanoseconds self_cpu = 0;
-  Nanoseconds self_gpu = 0;
-  Nanoseconds total_gpu = 0;
   Role role = Role::Operator;
   bool in_backward : 1 = false;
   bool blocks : 1 = false;  ///< A runtime call that waits for the GPU.
@@ -49,8 +47,10 @@ class Calls {
   [[nodiscard]] const NameInfo& info(Index event) const { return names_[trace_.host[event].name]; }
   [[nodiscard]] const KernelInfo& kernel(StringId name) const { return kernels_[name]; }
   [[nodiscard]] const trace::Details& details(StringId id) const { return details_[id]; }
-  [[nodiscard]] CpuGpu self(Index event) const { return {calls_[event].self_cpu, calls_[event].self_gpu}; }
-  [[nodiscard]] CpuGpu total(Index event) const { return {trace_.host[event].duration(), calls_[event].total_gpu}; }
+  [[nodiscard]] CpuGpu self(Index event) const { return {self_cpu_[event], trace_.gpu.empty() ? 0 : self_gpu_[event]}; }
+  [[nodiscard]] CpuGpu total(Index event) const {
+    return {trace_.host[event].duration(), trace_.gpu.empty() ? 0 : total_gpu_[event]};
+  }
 
   /// In order of `node`.
   [[nodiscard]] std::span<const BackwardLink> backward_links() const { return links_; }
@@ -95,6 +95,9 @@ class Calls {
   std::vector<KernelInfo> kernels_;
   std::vector<trace::Details> details_;
   std::vector<Call> calls_;
+  CompactTimes self_cpu_;
+  CompactTimes self_gpu_;
+  CompactTimes total_gpu_;
   std::vector<BackwardLink> links_;
   trace::ThreadId main_thread_ = 0;
   Nanoseconds start_ = 0;

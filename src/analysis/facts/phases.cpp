@@ -185,8 +185,14 @@ Phases::Phases(const Calls& calls, const Steps& steps) {
 }
 
 Phase Phases::at(Nanoseconds time) const {
-  const auto found = std::ranges::upper_bound(timeline_, time, {}, &Segment::end);
-  return found != timeline_.end() && found->start <= time ? found->phase : Phase::Other;
+  // Callers ask in order of time, so the last answer is usually right again.
+  thread_local std::size_t last = 0;
+  const auto holds = [&] {
+    return last < timeline_.size() && timeline_[last].start <= time && time < timeline_[last].end;
+  };
+  if (!holds())
+    last = static_cast<std::size_t>(std::ranges::upper_bound(timeline_, time, {}, &Segment::end) - timeline_.begin());
+  return holds() ? timeline_[last].phase : Phase::Other;
 }
 
 }  // namespace eaves::analysis

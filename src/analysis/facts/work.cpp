@@ -96,9 +96,9 @@ class Counter {
     const ops::OpInfo& op = calls_.info(index).op;
     if (!is_operator(calls_, index) || op.nesting == ops::Nesting::Communication) return;
     const Call& call = calls_[index];
-    owned_ += call.self_cpu;
+    owned_ += calls_.self(index).cpu;
     const bool no_work = op.nesting == ops::Nesting::NoWork || call.role == Role::Backward || costs_.delegates(index);
-    if (has_cost || (no_work && call.role != Role::Compiled)) modelled_ += call.self_cpu;
+    if (has_cost || (no_work && call.role != Role::Compiled)) modelled_ += calls_.self(index).cpu;
   }
 
   /// The time of the operators that load data is the input pipeline's.

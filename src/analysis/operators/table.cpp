@@ -158,14 +158,15 @@ class TableMaker {
     }
     const Call& call = calls_[frame.event];
     const ops::OpInfo& op = calls_.info(frame.event).op;
+    const CpuGpu self = calls_.self(frame.event);
     Work work = frame.beneath;
     if (op.nesting == ops::Nesting::NoWork || costs_.delegates(frame.event)) {
-      const bool runs_own_kernels = call.self_gpu > 0 || (call.role == Role::Compiled && !on_gpu_);
+      const bool runs_own_kernels = self.gpu > 0 || (call.role == Role::Compiled && !on_gpu_);
       return runs_own_kernels ? Work::unknown() : work;
     }
     // Its own cost is unknown, so the sum beneath it stands only if that is where the work was done.
-    const bool passed_on = work.bytes != 0 && (call.has_gpu_work ? call.self_gpu == 0
-                                                                 : 2 * call.self_cpu <= calls_.total(frame.event).cpu);
+    const bool passed_on =
+        work.bytes != 0 && (call.has_gpu_work ? self.gpu == 0 : 2 * self.cpu <= calls_.total(frame.event).cpu);
     if (!passed_on) work.flops = work.bytes = std::nullopt;
     if (work.matrix_flops == 0 && (op.matrix || (op.nesting == ops::Nesting::Unknown && !passed_on)))
       work.matrix_flops.reset();

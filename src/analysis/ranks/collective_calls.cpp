@@ -95,20 +95,15 @@ std::vector<Found> find_all(const Calls& calls, const Steps& steps) {
 
 }  // namespace
 
-RankCollectives collective_calls(const Calls& calls, const Steps& steps, const Segments& timeline) {
+RankCollectives collective_calls(const Calls& calls, const Steps& steps) {
   std::vector<Found> found = find_all(calls, steps);
-  std::ranges::stable_sort(found, {}, &Found::start);
-  Nanoseconds previous_end = steps.windows().front().wall_start;
-  for (Found& one : found) {
-    one.call.lead_up = budget_within(timeline, previous_end, one.start).lines();
-    one.call.exposed = budget_within(timeline, std::max(one.start, previous_end), one.end).lines()[Line::Communication];
-    previous_end = std::max(previous_end, one.end);
-  }
-  std::ranges::stable_sort(found, {}, &Found::launched);
-
+  std::ranges::stable_sort(found, {}, [](const Found& one) { return std::pair(one.launched, one.start); });
   RankCollectives result;
   for (Found& one : found) {
-    if (!steps.selected(one.step)) continue;
+    if (!steps.selected(one.step)) {
+      result.unselected.push_back({one.start, one.end});
+      continue;
+    }
     one.call.start = one.start - calls.start();
     one.call.duration = one.end - one.start;
     one.call.budgeted = steps.budgeted(one.step);
@@ -117,6 +112,26 @@ RankCollectives collective_calls(const Calls& calls, const Steps& steps, const S
     result.events.push_back(one.event);
   }
   return result;
+}
+
+std::vector<CollectiveCall> place_in_budget(const Calls& calls, const Steps& steps, RankCollectives collectives,
+                                            const Segments& timeline) {
+  Segments spans = std::move(collectives.unselected);
+  for (Index at = 0; at < collectives.calls.size(); ++at) {
+    const Nanoseconds start = calls.start() + collectives.calls[at].start;
+    spans.push_back({start, start + collectives.calls[at].duration, at});
+  }
+  std::ranges::stable_sort(spans, {}, &Segment::start);
+  Nanoseconds previous_end = steps.windows().front().wall_start;
+  for (const Segment& span : spans) {
+    if (span.event != kNone) {
+      CollectiveCall& call = collectives.calls[span.event];
+      call.lead_up = budget_within(timeline, previous_end, span.start).lines();
+      call.exposed = budget_within(timeline, std::max(span.start, previous_end), span.end).lines()[Line::Communication];
+    }
+    previous_end = std::max(previous_end, span.end);
+  }
+  return std::move(collectives.calls);
 }
 
 }  // namespace eaves::analysis

@@ -19,9 +19,15 @@ struct CollectiveEvent {
 struct RankCollectives {
   std::vector<CollectiveCall> calls;
   std::vector<CollectiveEvent> events;
+  std::vector<Segment> unselected;  ///< When those outside the selected steps ran.
 };
 
-RankCollectives collective_calls(const Calls& calls, const Steps& steps, const Segments& timeline);
+/// The calls lack what follows from the budget.
+RankCollectives collective_calls(const Calls& calls, const Steps& steps);
+
+/// The calls with their `lead_up` and `exposed`.
+std::vector<CollectiveCall> place_in_budget(const Calls& calls, const Steps& steps, RankCollectives collectives,
+                                            const Segments& timeline);
 
 /// Whether a host event is a collective itself, and not just the launch of one.
 inline bool is_host_collective(const Calls& calls, Index event) {

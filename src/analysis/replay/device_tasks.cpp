@@ -84,11 +84,10 @@ class DeviceTasks {
     } else {
       causes_.push_back({{calls_.start(), RankTasks::kOrigin}});
     }
-    launch_ = host_.launch_of(gpu_[index]);
+    launch_ = host_.launch_of(index);
     if (launch_ == nullptr) return;
     causes_.push_back({launch_->queued, lags_.launch});
-    if (launch_->waiting != kNone)
-      waits_.of_device_calls.push_back({static_cast<Index>(launch_ - host_.device_calls.data()), index});
+    if (launch_->waiting != kNone) waits_.of_device_calls.push_back({host_.launches[index], index});
   }
 
   void add_cause(Index event) { causes_.push_back({{gpu_[event].end, tasks_[event]}, lags_.stream}); }

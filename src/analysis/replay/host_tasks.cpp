@@ -147,12 +147,24 @@ Nanoseconds host_end(const Attribution& facts) {
   return trace.gpu.empty() ? facts.calls.end() : end;
 }
 
-}  // namespace
-
-const DeviceCall* HostTasks::launch_of(const trace::GpuEvent& event) const {
-  const auto after = std::ranges::upper_bound(device_calls, event.launch, {}, &DeviceCall::event);
-  return event.launch != kNone && after != device_calls.begin() && event.launch < after[-1].end ? &after[-1] : nullptr;
+/// A stream's launches mostly follow each other, so the search starts from the last answer.
+std::vector<Index> find_launches(const trace::Trace& trace, const std::vector<DeviceCall>& calls) {
+  std::vector<Index> launches;
+  launches.reserve(trace.gpu.size());
+  std::size_t at = 0;
+  for (const trace::GpuEvent& event : trace.gpu) {
+    const auto holds = [&](std::size_t call) {
+      return call < calls.size() && calls[call].event <= event.launch && event.launch < calls[call].end;
+    };
+    if (!holds(at) && !holds(++at))
+      at =
+          static_cast<std::size_t>(std::ranges::upper_bound(calls, event.launch, {}, &DeviceCall::end) - calls.begin());
+    launches.push_back(holds(at) ? static_cast<Index>(at) : kNone);
+  }
+  return launches;
 }
+
+}  // namespace
 
 HostTasks add_host_tasks(TaskBuilder& builder, Lanes& lanes) {
   const Calls& calls = builder.facts.calls;
@@ -171,6 +183,7 @@ HostTasks add_host_tasks(TaskBuilder& builder, Lanes& lanes) {
   if (calls.runs_graphs()) add_device_completions(builder, host, completions);
   find_callers(builder, queued);
 
+  const auto before_main = std::ssize(host.device_calls);
   std::vector<Nanoseconds> pauses{host.end};
   for (const Queued& each : queued) pauses.push_back(each.called);
   MainLane lane(builder, lanes, std::move(completions), std::move(pauses));
@@ -183,7 +196,11 @@ HostTasks add_host_tasks(TaskBuilder& builder, Lanes& lanes) {
     lanes.anchor(each.arrival, each.called, delay);
     if (each.previous.time > each.called) builder.tasks.graph.wait(each.arrival, each.previous.task, delay);
   }
-  std::ranges::sort(host.device_calls, {}, &DeviceCall::event);
+  // The main thread was walked last.
+  std::ranges::rotate(std::ranges::lower_bound(host.device_calls.begin(), host.device_calls.begin() + before_main,
+                                               main.first, {}, &DeviceCall::event),
+                      host.device_calls.begin() + before_main, host.device_calls.end());
+  host.launches = find_launches(calls.trace(), host.device_calls);
   return host;
 }
 

@@ -21,8 +21,11 @@ struct HostTasks {
   /// Markers for the ends of GPU events at which the main thread woke, which the device's tasks have yet to set.
   std::vector<std::pair<Index, Task>> awaited_work;
 
-  /// Null if the trace has no launch for it.
-  [[nodiscard]] const DeviceCall* launch_of(const trace::GpuEvent& event) const;
+  std::vector<Index> launches;  ///< For each GPU event, its position in `device_calls`, or kNone.
+
+  [[nodiscard]] const DeviceCall* launch_of(Index event) const {
+    return launches[event] == kNone ? nullptr : &device_calls[launches[event]];
+  }
 };
 
 /// Leaves `lanes` connected.

@@ -21,7 +21,7 @@ std::vector<QueueEntry> entries_of(const Calls& calls, std::span<const Index> ev
   std::vector<QueueEntry> entries;
   std::size_t finished = 0;
   for (const Index event : events) {
-    const DeviceCall* call = host.launch_of(gpu[event]);
+    const DeviceCall* call = host.launch_of(event);
     if (call != nullptr && !entries.empty() && entries.back().call == call) {
       entries.back().last = event;
       continue;

@@ -131,13 +131,13 @@ RankTasks offload_tasks(const Attribution& facts, const WorkRows& rows) {
     for (const Task task : tasks) graph.wait(marker, task);
     return marker;
   };
-  const Segments timeline = host_activity(facts.calls, facts.phases, false);
+  const HostActivity on_cpu(facts.calls, facts.phases, false);
   for (Index step = 0; step < facts.steps.windows().size(); ++step) {
     const StepWindow& window = facts.steps.windows()[step];
     if (!window.budgeted) continue;
     const Task start = marker_after({host.last, stream.last});
     const Task host_start = marker_after({host.last});
-    each_within(timeline, window.wall_start, window.wall_end, [&](const Segment& part) {
+    on_cpu.each_part(window.wall_start, window.wall_end, [&](const Segment& part) {
       const Nanoseconds duration = part.end - part.start;
       Activity activity = part.event == kNone ? builder.context_at(kNone, part.start) : builder.context_of(part.event);
       activity.line = part.line;

@@ -6,7 +6,7 @@
 #include <cmath>
 
 #include "critical_path.h"
-#include "read_job.h"
+
 #include "source_tables.h"
 
 namespace eaves::analysis {
@@ -36,8 +36,7 @@ void add_replay(const Predictor& predictor, Profile& profile) {
 
 }  // namespace
 
-ReplayedJob::ReplayedJob(std::span<const std::filesystem::path> paths, const Options& options, Profile& profile) {
-  JobTasks tasks = read_job(paths, options, profile);
+ReplayedJob::ReplayedJob(JobTasks tasks, Profile& profile) {
   add_replay(recorded_.emplace(profile, std::move(tasks.recorded)).predictor, profile);
   if (tasks.offloaded.size() == profile.ranks.size()) offloaded_.emplace(profile, std::move(tasks.offloaded));
 }

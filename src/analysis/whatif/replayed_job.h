@@ -1,19 +1,17 @@
-// A job's traces, read and replayed, and ready for what-ifs.
+// A job, replayed and ready for what-ifs.
 #pragma once
 
-#include <filesystem>
 #include <optional>
-#include <span>
 
-#include "eaves/analysis/analyze.h"
 #include "predictor.h"
+#include "read_job.h"
 
 namespace eaves::analysis {
 
 class ReplayedJob {
  public:
-  /// Fills all of `profile` but its resources and what follows from what-ifs. Its ranks must outlive this.
-  ReplayedJob(std::span<const std::filesystem::path> paths, const Options& options, Profile& profile);
+  /// Fills `profile.replay`, and what follows from it in the ranks, which must outlive this.
+  ReplayedJob(JobTasks tasks, Profile& profile);
   ReplayedJob(const ReplayedJob&) = delete;
   ReplayedJob& operator=(const ReplayedJob&) = delete;
 

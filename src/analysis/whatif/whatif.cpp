@@ -16,7 +16,7 @@ WhatIf what_if(std::span<const std::filesystem::path> paths, const Scenario& cha
   Options own = options;
   own.project = change.project;
   WhatIf result{.change = change};
-  const ReplayedJob replayed(paths, own, result.recorded);
+  const ReplayedJob replayed(read_job(paths, own, result.recorded), result.recorded);
   const Predictor& predictor = replayed.on_gpu();
   const Shifts shifts = shifts_of(predictor.job(), change);
   if (shifts.unmovable != nullptr)

@@ -8,6 +8,7 @@
 #include "eaves/base/text.h"
 #include "eaves/trace/reader.h"
 #include "json_tokens.h"
+#include "plain_scanner.h"
 #include "raw_event.h"
 
 namespace eaves::trace {
@@ -23,41 +24,43 @@ bool is(const char* key, const char (&name)[Size]) {  // NOLINT(modernize-avoid-
   return std::memcmp(key, name, Size - 1) == 0 && key[Size - 1] == '"';
 }
 
-std::string_view* event_slot(RawEvent& event, const char* key) {
+using Slot = std::string_view RawEvent::*;
+
+Slot event_slot(const char* key) {
   switch (key[0]) {
     case 'p':
-      if (is(key, "ph")) return &event.phase;
-      return is(key, "pid") ? &event.pid : nullptr;
+      if (is(key, "ph")) return &RawEvent::phase;
+      return is(key, "pid") ? &RawEvent::pid : nullptr;
     case 't':
-      if (is(key, "ts")) return &event.time;
-      return is(key, "tid") ? &event.tid : nullptr;
-    case 'c': return is(key, "cat") ? &event.category : nullptr;
-    case 'n': return is(key, "name") ? &event.name : nullptr;
-    case 'd': return is(key, "dur") ? &event.duration : nullptr;
+      if (is(key, "ts")) return &RawEvent::time;
+      return is(key, "tid") ? &RawEvent::tid : nullptr;
+    case 'c': return is(key, "cat") ? &RawEvent::category : nullptr;
+    case 'n': return is(key, "name") ? &RawEvent::name : nullptr;
+    case 'd': return is(key, "dur") ? &RawEvent::duration : nullptr;
     default: return nullptr;
   }
 }
 
-std::string_view* argument_slot(RawEvent& event, const char* key) {
+Slot argument_slot(const char* key) {
   switch (key[0]) {
-    case 'c': return is(key, "correlation") || is(key, "connection_id") ? &event.correlation : nullptr;
-    case 's': return is(key, "stream") ? &event.stream : nullptr;
-    case 'd': return is(key, "device") ? &event.device : nullptr;
-    case 'b': return is(key, "bytes") ? &event.bytes : nullptr;
+    case 'c': return is(key, "correlation") || is(key, "connection_id") ? &RawEvent::correlation : nullptr;
+    case 's': return is(key, "stream") ? &RawEvent::stream : nullptr;
+    case 'd': return is(key, "device") ? &RawEvent::device : nullptr;
+    case 'b': return is(key, "bytes") ? &RawEvent::bytes : nullptr;
     case 'w':
-      if (is(key, "wait_on_stream")) return &event.on_stream;
-      return is(key, "wait_on_cuda_event_record_corr_id") ? &event.recorded_by : nullptr;
-    case 'B': return is(key, "Bytes") ? &event.bytes : nullptr;
-    case 'A': return is(key, "Addr") ? &event.address : nullptr;
-    case 'S': return is(key, "Sequence number") ? &event.sequence : nullptr;
-    case 'F': return is(key, "Fwd thread id") ? &event.forward_thread : nullptr;
+      if (is(key, "wait_on_stream")) return &RawEvent::on_stream;
+      return is(key, "wait_on_cuda_event_record_corr_id") ? &RawEvent::recorded_by : nullptr;
+    case 'B': return is(key, "Bytes") ? &RawEvent::bytes : nullptr;
+    case 'A': return is(key, "Addr") ? &RawEvent::address : nullptr;
+    case 'S': return is(key, "Sequence number") ? &RawEvent::sequence : nullptr;
+    case 'F': return is(key, "Fwd thread id") ? &RawEvent::forward_thread : nullptr;
     case 'D':
-      if (is(key, "Device Id")) return &event.device;
-      return is(key, "Device Type") ? &event.device_type : nullptr;
+      if (is(key, "Device Id")) return &RawEvent::device;
+      return is(key, "Device Type") ? &RawEvent::device_type : nullptr;
     case 'T':
-      if (is(key, "Total Allocated")) return &event.allocated;
-      if (is(key, "Task Type")) return &event.task_type;
-      return is(key, "Total Reserved") ? &event.reserved : nullptr;
+      if (is(key, "Total Allocated")) return &RawEvent::allocated;
+      if (is(key, "Task Type")) return &RawEvent::task_type;
+      return is(key, "Total Reserved") ? &RawEvent::reserved : nullptr;
     default: return nullptr;
   }
 }
@@ -82,6 +85,10 @@ char detail_letter(const char* key) {
       return is(key, "Process Group Ranks") ? kGroupRanks : '\0';
     default: return '\0';
   }
+}
+
+KeyUse use_of_key(const char* key, bool in_arguments) {
+  return in_arguments ? KeyUse{argument_slot(key), detail_letter(key)} : KeyUse{event_slot(key)};
 }
 
 /// The value's first token, without the white space after it.
@@ -144,7 +151,14 @@ bool read_container(od::value& value, char bracket, int depth) {
 
 class BatchParser::State {
  public:
-  bool parse(std::string_view json) {
+  bool parse(std::string_view json) { return (uses_short_cut && scan_plain_text(json)) || parse_any_text(json); }
+
+  Batch batch;
+  Vocabulary vocabulary;
+  bool uses_short_cut = true;
+
+ private:
+  void clear_batch() {
     batch.host.clear();
     batch.gpu.clear();
     batch.memory.clear();
@@ -154,6 +168,37 @@ class BatchParser::State {
     batch.events = 0;
     batch.recording_end = 0;
     batch.diagnostics = {};
+  }
+
+  bool scan_plain_text(std::string_view json) {
+    clear_batch();
+    details_.clear();
+    scanner_.start(json);
+    RawEvent event;
+    for (Index id = scanner_.next_joint(); id != kNone; id = scanner_.next_joint()) {
+      const Joint& joint = scanner_[id];
+      if (joint.ends_event) {
+        if (!add_event(event)) return false;
+        event = {};
+        details_.clear();
+      }
+      if (joint.ends_array) return true;
+      const auto [slot, letter] = joint.use;
+      const bool is_list = scanner_.at_list();
+      const std::string_view token = letter != '\0' && is_list ? scanner_.next_unchecked_list() : scanner_.next_value();
+      if (token.empty()) return false;
+      if (letter != '\0') {
+        if (token != R"("")" && !is_json_literal(token)) add_detail(letter, token);
+      } else if (slot != nullptr && !is_list) {
+        if (token[0] == '"') event.*slot = {token.data() + 1, token.size() - 2};
+        if (token[0] == '-' || is_digit(token[0])) event.*slot = token;
+      }
+    }
+    return false;
+  }
+
+  bool parse_any_text(std::string_view json) {
+    clear_batch();
     escapes_ = json.find('\\') != kNowhere;
 
     od::document document;
@@ -168,10 +213,6 @@ class BatchParser::State {
     return document.current_location().error() == simdjson::OUT_OF_BOUNDS;
   }
 
-  Batch batch;
-  Vocabulary vocabulary;
-
- private:
   bool read_event(od::value& value) {
     RawEvent event;
     details_.clear();
@@ -183,22 +224,31 @@ class BatchParser::State {
                            [&](const char* name, od::value& inner) { return read_argument(event, name, inner); });
       }
       std::string_view unused;
-      std::string_view* slot = event_slot(event, key);
-      return read_value(field, 1, escapes_, slot != nullptr ? *slot : unused);
+      const Slot slot = event_slot(key);
+      return read_value(field, 1, escapes_, slot != nullptr ? event.*slot : unused);
     });
-    if (!valid || !intern_details(event)) return false;
-    ++batch.events;
     if (empty) batch.diagnostics.add(Fault::EmptyEvent);
+    return valid && add_event(event);
+  }
+
+  bool add_event(RawEvent& event) {
+    if (!intern_details(event)) return false;
+    ++batch.events;
     rows_.add(event);
     return true;
+  }
+
+  void add_detail(char letter, std::string_view json) {
+    details_ += {details_.empty() ? '{' : ',', '"', letter, '"', ':'};
+    details_ += json;
   }
 
   bool read_argument(RawEvent& event, const char* key, od::value& value) {
     std::string_view unused;
     const char letter = detail_letter(key);
     if (letter == '\0') {
-      std::string_view* slot = argument_slot(event, key);
-      return read_value(value, 2, escapes_, slot != nullptr ? *slot : unused);
+      const Slot slot = argument_slot(key);
+      return read_value(value, 2, escapes_, slot != nullptr ? event.*slot : unused);
     }
     std::string_view json = token_of(value);
     if (json == "[") {
@@ -212,8 +262,7 @@ class BatchParser::State {
     } else if (unused.empty()) {
       return true;
     }
-    details_ += {details_.empty() ? '{' : ',', '"', letter, '"', ':'};
-    details_ += trim(json);
+    add_detail(letter, trim(json));
     return true;
   }
 
@@ -238,6 +287,7 @@ class BatchParser::State {
            document.get_value().get(root) == simdjson::SUCCESS && read_value(root, 1, true, unused);
   }
 
+  PlainScanner scanner_{use_of_key};
   od::parser parser_;
   od::parser details_parser_;
   bool escapes_ = false;
@@ -246,7 +296,7 @@ class BatchParser::State {
   RowMaker rows_{batch, vocabulary};
 };
 
-BatchParser::BatchParser() : state_(std::make_unique<State>()) {}
+BatchParser::BatchParser(bool short_cut) : state_(std::make_unique<State>()) { state_->uses_short_cut = short_cut; }
 BatchParser::~BatchParser() = default;
 bool BatchParser::parse(std::string_view json) { return state_->parse(json); }
 const Batch& BatchParser::batch() const { return state_->batch; }

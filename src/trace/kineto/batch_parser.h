@@ -42,7 +42,8 @@ struct Batch {
 /// For one thread at a time.
 class BatchParser {
  public:
-  BatchParser();
+  /// The short cut of plain_scanner.h changes nothing but the speed.
+  explicit BatchParser(bool short_cut = true);
   ~BatchParser();
   BatchParser(const BatchParser&) = delete;
   BatchParser& operator=(const BatchParser&) = delete;

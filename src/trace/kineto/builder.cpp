@@ -7,8 +7,10 @@
 #include <set>
 #include <tuple>
 
+#include "eaves/base/parallel.h"
 #include "eaves/trace/reader.h"
 #include "gpu_events.h"
+#include "sorting.h"
 
 namespace eaves::trace {
 namespace {
@@ -24,9 +26,7 @@ StringId translate(StringId local, const StringPool& from, StringPool& to, std::
   return known[local];
 }
 
-void sort_unless_sorted(auto& rows, auto before) {
-  if (!std::is_sorted(rows.begin(), rows.end(), before)) std::stable_sort(rows.begin(), rows.end(), before);
-}
+void sort_rows(auto& rows, auto before) { sort_nearly_sorted(rows.begin(), rows.end(), before); }
 
 bool has_repeated_name(const Column<Range>& steps) {
   std::set<StringId> seen;
@@ -149,25 +149,30 @@ std::size_t Builder::count_processes() const {
   return processes.size();
 }
 
-Trace Builder::finish(Mixture& mixture) && {
+Trace Builder::finish(Mixture& mixture, int cores) && {
   if (earliest_ < kNearZero) drop_events_without_time();
   if (recording_end_ > 0 && latest_host_end_ - recording_end_ > kHostOverrun) clip_to_recording();
   mixture.processes = count_processes();
   trace_.thread_count = threads_.size();
-  trace_.host = nest(std::move(threads_), trace_.diagnostics);
+  parallel_for(2, cores, [&](std::size_t table) {
+    if (table == 0) {
+      trace_.host = nest(std::move(threads_), trace_.diagnostics, cores);
+    } else {
+      sort_rows(trace_.gpu, [](const GpuEvent& a, const GpuEvent& b) {
+        return std::tie(a.device, a.start) < std::tie(b.device, b.start);
+      });
+    }
+  });
 
   const auto by_start = [](const Range& a, const Range& b) { return a.start < b.start; };
-  sort_unless_sorted(trace_.steps, by_start);
-  sort_unless_sorted(trace_.censuses, by_start);
+  sort_rows(trace_.steps, by_start);
+  sort_rows(trace_.censuses, by_start);
   const auto outer_first = [](const Range& a, const Range& b) {
     return std::tie(a.thread, a.start, b.end) < std::tie(b.thread, b.start, a.end);
   };
-  sort_unless_sorted(trace_.modules, outer_first);
-  sort_unless_sorted(trace_.frames, outer_first);
-  sort_unless_sorted(trace_.memory, [](const MemoryEvent& a, const MemoryEvent& b) { return a.time < b.time; });
-  sort_unless_sorted(trace_.gpu, [](const GpuEvent& a, const GpuEvent& b) {
-    return std::tie(a.device, a.start) < std::tie(b.device, b.start);
-  });
+  sort_rows(trace_.modules, outer_first);
+  sort_rows(trace_.frames, outer_first);
+  sort_rows(trace_.memory, [](const MemoryEvent& a, const MemoryEvent& b) { return a.time < b.time; });
 
   mark_communication(trace_);
   clip_impossible_durations(trace_, recording_end_);

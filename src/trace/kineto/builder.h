@@ -31,7 +31,7 @@ class Builder {
   Diagnostics& diagnostics() { return trace_.diagnostics; }
 
   /// Sorts, nests and links the events.
-  Trace finish(Mixture& mixture) &&;
+  Trace finish(Mixture& mixture, int cores) &&;
 
  private:
   enum class Use : std::uint8_t { Event, Step, Module, Census };

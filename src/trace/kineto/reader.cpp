@@ -164,7 +164,7 @@ Trace read_kineto(Source& source, const ReadOptions& options) {
   if (!whole || source.cut_short()) builder.diagnostics().add(Fault::CutShort);
 
   Mixture mixture;
-  Trace trace = std::move(builder).finish(mixture);
+  Trace trace = std::move(builder).finish(mixture, options.threads);
   check_for_content(trace, end, members.contains("schemaVersion"));
   check_for_two_writers(trace, mixture, end, options.salvage);
   trace.header = decode_header([&](const std::string& key) { return member_of(members, key); });
