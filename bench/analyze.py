@@ -28,9 +28,15 @@ BENCH = ROOT / "bench"
 DEFAULT_SOURCE = ROOT.parent / "shared/traces/a100-train-graphs-triton/trace.json.gz"
 
 CASES = ["100mb", "1gb", "gzip", "5gb", "ranks"]
-PEERS = {"hta": ("Holistic Trace Analysis", 40), "json.load": ("`json.load`", 5)}  # and how much faster eaves must be
+# With how much faster eaves must be. Its whole analysis, which includes the critical path, stands against each.
+PEERS = {
+    "hta": ("Holistic Trace Analysis", 60),
+    "hta-path": ("Holistic Trace Analysis, critical path", 100),
+    "json.load": ("`json.load`", 5),
+}
 MAX_SLOWDOWN_AT_1GB = 12
-MAX_MEMORY_SHARE_AT_1GB = 0.35
+MAX_MEMORY_SHARE_AT_1GB = 0.15
+MAX_BYTES_FOR_RANKS = 1e9
 RANKS = 256
 
 
@@ -136,6 +142,11 @@ def judge(series: dict[str, Series]) -> list[Verdict]:
                 "Peak memory over the 1 GB file", f"{share:.1%}", f"at most {most_memory:.0%}", share <= most_memory
             ),
         ]
+    if ranks := series.get("ranks"):
+        peak = ranks.peak_bytes()
+        verdicts.append(
+            Verdict(f"Peak memory for {RANKS} ranks", f"{peak / 1e6:.0f} MB", "under 1 GB", peak < MAX_BYTES_FOR_RANKS)
+        )
     return verdicts
 
 

@@ -36,5 +36,17 @@ def hta(trace: Path) -> None:
     finish(start)
 
 
+def hta_path(trace: Path) -> None:
+    from hta.trace_analysis import TraceAnalysis
+
+    start = time.perf_counter()
+    analysis = TraceAnalysis(trace_files={0: trace.name}, trace_dir=str(trace.parent))
+    symbols = analysis.t.symbol_table.get_sym_id_map()
+    steps = sum(name.startswith("ProfilerStep") for name in symbols)
+    graph, found = analysis.critical_path_analysis(0, "ProfilerStep", (0, steps - 1))
+    assert found and graph.critical_path_nodes
+    finish(start)
+
+
 if __name__ == "__main__":
-    {"hta": hta, "json.load": json_load}[sys.argv[1]](Path(sys.argv[2]))
+    {"hta": hta, "hta-path": hta_path, "json.load": json_load}[sys.argv[1]](Path(sys.argv[2]))

@@ -30,24 +30,25 @@ class Pair:
     kind: str  # Of the finding whose advice the fix follows.
     what: str = ""  # How its what-if begins, where several findings may have that kind.
     ranks: int = 1
-    steps: int = 8
+    steps: int = 1
+    turns: int = 7
 
 
 PAIRS = [
-    Pair("slow_storage", "A loader that waits for storage: 4 workers", "input_pipeline"),
-    Pair("slow_tokenizer", "A loader that tokenizes in Python: 4 workers", "input_pipeline"),
+    Pair("slow_storage", "A loader that waits for storage: 4 workers", "input_pipeline", steps=8, turns=2),
+    Pair("slow_tokenizer", "A loader that tokenizes in Python: 4 workers", "input_pipeline", steps=8, turns=2),
     Pair("slow_line", "A planted slow line: deleted", "launch_bound", "source:"),
-    Pair("logging_line", "A line that logs weight statistics: deleted", "side_work", steps=4),
-    Pair("compiled_logging_line", "The same line in a compiled GPT: deleted", "side_work", steps=4),
-    Pair("lora_checkpointing", "LoRA on a Llama: checkpointing off", "recomputation", steps=4),
-    Pair("plain_attention", "Attention written out: scaled_dot_product_attention", "unfused_attention", steps=3),
+    Pair("logging_line", "A line that logs weight statistics: deleted", "side_work"),
+    Pair("compiled_logging_line", "The same line in a compiled GPT: deleted", "side_work"),
+    Pair("lora_checkpointing", "LoRA on a Llama: checkpointing off", "recomputation"),
+    Pair("plain_attention", "Attention written out: scaled_dot_product_attention", "unfused_attention"),
     Pair("plain_adam", "AdamW: fused", "unfused_optimizer"),
-    Pair("tiny_layers", "36 tiny layers: torch.compile", "launch_bound", "dispatch", steps=100),
-    Pair("graph_breaks", "A compiled GPT with a graph break: removed", "graph_break", steps=100),
-    Pair("recompiling", "A GPT that recompiles for each length: padded", "recompilation", steps=2),
-    Pair("full_precision", "An fp32 GPT: bf16 autocast", "precision", steps=3),
-    Pair("buffers", "DDP with 200 buffers: no broadcast", "buffer_broadcast", ranks=2),
-    Pair("late_rank", "DDP with one slow loader: as fast as the other", "straggler", ranks=2),
+    Pair("tiny_layers", "36 tiny layers: torch.compile", "launch_bound", "dispatch", steps=40),
+    Pair("graph_breaks", "A compiled GPT with a graph break: removed", "graph_break", steps=40),
+    Pair("recompiling", "A GPT that recompiles for each length: padded", "recompilation", turns=3),
+    Pair("full_precision", "An fp32 GPT: bf16 autocast", "precision"),
+    Pair("buffers", "DDP with 200 buffers: no broadcast", "buffer_broadcast", ranks=2, turns=15),
+    Pair("late_rank", "DDP with one slow loader: as fast as the other", "straggler", ranks=2, turns=15),
 ]
 
 
@@ -65,14 +66,14 @@ def promise(pair: Pair, folder: Path) -> Any:
 
 
 def measure(pair: Pair) -> tuple[float, float]:
-    """Microseconds a step, before and after."""
-    command = [*command_of(pair), "--compare", "--steps", str(pair.steps)]
+    """The step before the fix, and the gain, in microseconds."""
+    command = [*command_of(pair), "--compare", "--steps", str(pair.steps), "--turns", str(pair.turns)]
     times = json.loads(subprocess.run(command, check=True, capture_output=True, text=True).stdout)
-    return times["before"] * 1e6, times["after"] * 1e6
+    return times["step"] * 1e6, times["gain"] * 1e6
 
 
 def milliseconds(microseconds: float) -> str:
-    return f"{microseconds / 1000:.3g}"
+    return f"{microseconds / 1000:.{2 if microseconds < 1e4 else 0}f}"
 
 
 def main() -> int:
@@ -92,8 +93,7 @@ def main() -> int:
                 print_row(pair.title, "not run: this CPU has no bf16", *[""] * 5)
                 continue
             finding = promise(pair, options.keep or Path(scratch))
-            before, after = measure(pair)
-            gain = before - after
+            before, gain = measure(pair)
             if finding is None:
                 in_range.append(False)
                 errors.append(1.0)

@@ -1,7 +1,7 @@
 """The jobs of fixes.py. Each has one fault, and the fix that eaves's advice describes.
 
 fixes_jobs.py JOB             trains with the fault until it is stopped
-fixes_jobs.py JOB --compare   times it with and without the fix, in turns, and prints both steps as JSON
+fixes_jobs.py JOB --compare   times it with and without the fix, in turns, and prints the step and the gain as JSON
 """
 
 import argparse
@@ -65,7 +65,7 @@ def train(model: Any, batches: Any, fused: bool = True) -> Iterator[None]:
         yield
 
 
-def same_tokens(batch: int = 8, length: int = 128) -> Iterator[Tensor]:
+def same_tokens(batch: int = 4, length: int = 128) -> Iterator[Tensor]:
     return itertools.repeat(torch.randint(VOCABULARY, (batch, length)))
 
 
@@ -98,7 +98,7 @@ def slow_line(fixed: bool) -> Iterator[None]:
 
 
 def with_logging(model: Any, fixed: bool) -> Iterator[None]:
-    for _ in train(model, same_tokens()):
+    for _ in train(model, same_tokens(2)):
         if not fixed:
             [each.detach().median().item() for each in model.parameters()]
         yield
@@ -142,11 +142,11 @@ def lora_checkpointing(fixed: bool) -> Iterator[None]:
     model.enable_input_require_grads()
     if not fixed:
         model.gradient_checkpointing_enable({"use_reentrant": False})
-    return train(Logits(model).train(), same_tokens(4))
+    return train(Logits(model).train(), same_tokens(2))
 
 
 def plain_attention(fixed: bool) -> Iterator[None]:
-    return train(gpt(fused=fixed), same_tokens(2, 1024))
+    return train(gpt(fused=fixed), same_tokens(1, 1024))
 
 
 def plain_adam(fixed: bool) -> Iterator[None]:
@@ -194,17 +194,18 @@ JOBS += [plain_attention, plain_adam, tiny_layers, graph_breaks, recompiling, fu
 
 def compare(job: Job, turns: int, steps: int) -> dict[str, float]:
     """The first steps of a turn are not timed: they use up what a loader's workers prepared during the other's turn."""
-    runs = {"before": job(False), "after": job(True)}
-    times: dict[str, list[float]] = {name: [] for name in runs}
-    for _ in range(turns):
-        for name, run in runs.items():
-            for _ in range(steps):
-                next(run)
-            start = time.perf_counter()
-            for _ in range(steps):
-                next(run)
-            times[name].append((time.perf_counter() - start) / steps)
-    return {name: statistics.median(seconds) for name, seconds in times.items()}
+
+    def seconds(run: Iterator[None]) -> float:
+        for _ in range(steps):
+            next(run)
+        start = time.perf_counter()
+        for _ in range(steps):
+            next(run)
+        return (time.perf_counter() - start) / steps
+
+    before, after = job(False), job(True)
+    pairs = [(seconds(before), seconds(after)) for _ in range(turns)]
+    return {"step": statistics.median(a for a, _ in pairs), "gain": statistics.median(a - b for a, b in pairs)}
 
 
 def main() -> None:
@@ -212,12 +213,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("job", choices=jobs)
     parser.add_argument("--compare", action="store_true")
-    parser.add_argument("--steps", type=int, default=8)
+    parser.add_argument("--steps", type=int, default=1, help="timed in a turn")
+    parser.add_argument("--turns", type=int, default=7)
     options = parser.parse_args()
     if "RANK" in os.environ:
         dist.init_process_group("gloo")
     if options.compare:
-        times = compare(jobs[options.job], 3, options.steps)
+        times = compare(jobs[options.job], options.turns, options.steps)
         if os.environ.get("RANK", "0") == "0":
             print(json.dumps(times))
     else:

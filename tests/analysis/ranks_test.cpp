@@ -19,6 +19,7 @@ std::vector<TraceText> job(std::int64_t skew = 0) {
       text.launch(loaded, loaded + 5).kernel("gemm", loaded + 10, loaded + 210).launch(loaded + 20, loaded + 25);
       text.kernel("ncclDevKernel_Generic", loaded + 210, 660, 20,
                   R"(, "Collective name": "allreduce", "In msg nelems": 1000000, "dtype": "Float", "Group size": 4)");
+      text.runtime("cudaDeviceSynchronize", loaded + 25, 660);
     }
   }
   return ranks;
@@ -40,7 +41,7 @@ void expect_rank_2_is_late(const Profile& profile) {
   const auto finding = std::ranges::find(profile.findings, FindingKind::Straggler, &Finding::kind);
   ASSERT_NE(finding, profile.findings.end());
   EXPECT_EQ(finding->rank, 2);
-  EXPECT_EQ(finding->recoverable, 225_us);
+  EXPECT_NEAR(finding->recoverable.value(), 300_us, 10) << "every rank's step ends that much sooner";
 }
 
 TEST(Ranks, WaitingIsToldFromTransfer) { expect_rank_2_is_late(analyzed(job())); }

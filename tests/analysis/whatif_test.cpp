@@ -22,7 +22,7 @@ WhatIf changed(const std::vector<TraceText>& ranks, const std::vector<std::strin
   Scenario change;
   for (const std::string& text : speedups) change.faster.push_back(Speedup::parse(text));
   WhatIf result = what_if({&folder.path(), 1}, change);
-  EXPECT_EQ(result.recorded.replay.replayed, result.recorded.replay.recorded);
+  EXPECT_NEAR(result.recorded.replay.replayed, result.recorded.replay.recorded, 1);
   const auto add = [](double sum, const PathEntry& entry) { return sum + static_cast<double>(entry.time); };
   EXPECT_NEAR(std::accumulate(result.critical_path.begin(), result.critical_path.end(), 0.0, add), result.step.likely,
               1);

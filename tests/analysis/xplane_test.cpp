@@ -167,8 +167,10 @@ TEST(XPlane, SeparableAndTransposedConvolutionsFindTheirOwnPartners) {
 }
 
 TEST(XPlane, TensorFlowsCpuPeakCannotPromiseAFit) {
-  const analysis::Profile profile{.ranks = {rank_of(keras_on_cpu())}};
-  EXPECT_EQ(analysis::project(profile, device_catalogue().front()).memory.fit, analysis::Fit::Unknown);
+  const TemporaryFolder folder;
+  write_file(folder.path() / "trace.xplane.pb", keras_on_cpu());
+  const analysis::Profile profile = analysis::analyze({&folder.path(), 1}, {.project = &device_catalogue().front()});
+  EXPECT_EQ(profile.projection.value().memory.fit, analysis::Fit::Unknown);
 }
 
 TEST(XPlane, CudnnsWeightsTellItsGates) {

@@ -9,9 +9,11 @@ from eaves.formats.graph import Graph, GraphSummary
 from eaves.formats.hardware import Cluster, Machine
 from eaves.formats.plan import Plan, Problems, Verification
 from eaves.formats.profile import Profile
+from eaves.formats.whatif import WhatIf
 
 FORMATS: dict[str, type[Document]] = {
     "eaves.profile": Profile,
+    "eaves.whatif": WhatIf,
     "eaves.comparison": Comparison,
     "eaves.sweep": Sweep,
     "eaves.sweep_point": StoredPoint,

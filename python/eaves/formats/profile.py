@@ -29,10 +29,63 @@ class Finding(Record):
     evidence: str
     #: The change to make.
     advice: str
-    #: An estimate of what the change would save in the mean step of the mean rank. No two findings claim the same time.
+    #: An estimate of what this change alone would save in the mean step of the mean rank, by replay. The gains of
+    #: several findings do not add up; null if no gain can be promised.
     recoverable_us: float | None
     #: The rank that it concerns; null if it concerns several alike.
     rank: int | None
+    #: The low end of the gain's range.
+    gain_low_us: Omittable[float]
+    #: The high end of that range.
+    gain_high_us: Omittable[float]
+    #: The arguments of `eaves whatif` that give the gain.
+    whatif: Omittable[list[str]]
+    #: For a change that gains nothing alone, its gain once the other findings' changes are made.
+    later_gain_us: Omittable[float]
+    #: For `below_roof`, the operator's distance to its roof. It is a limit, and not a gain.
+    headroom_us: Omittable[float]
+    #: The line of the user's code that it concerns most, as `file:line`.
+    source: Omittable[str]
+
+
+class Gain(Record):
+    """An estimate of what a change saves in the mean step of the mean rank."""
+
+    #: The likely gain, by replay. It is negative if the step gets longer.
+    gain_us: float
+    #: The low end of the gain's range.
+    gain_low_us: float
+    #: The high end of that range.
+    gain_high_us: float
+    #: The arguments of `eaves whatif` that give the gain.
+    whatif: list[str]
+
+
+class PathEntry(Record):
+    """What one operator, or one other kind of work, adds to the critical path of a step."""
+
+    #: The operator, the collective, the range around Python, or the kind of wait.
+    name: str
+    #: `input`, `host`, `compute`, `communication`, `copies`, `latency` (between a task and the one that it releases),
+    #: `unexplained` or `profiler`.
+    kind: str
+    #: The rank on which it ran; null for an entry that gathers several.
+    rank: int | None
+    #: Its time in the mean step of the mean rank.
+    time_us: float
+    #: The line of the user's code with most of that time, as `file:line`.
+    source: str | None
+
+
+class MemoryTrade(Gain):
+    """An estimate of what one of the usual trades does to the memory peak and to the step."""
+
+    #: `checkpointing_on`, `checkpointing_off`, `half_micro_batch` or `chunked_loss`.
+    trade: str
+    #: The change of the peak, negative for a saving.
+    peak_change_bytes: int
+    #: The new peak; null in a trace without the allocator's totals.
+    peak_bytes: int | None
 
 
 class BudgetLine(Record):
@@ -329,6 +382,8 @@ class Operator(Record):
     flops: int | None
     #: Bytes read and written, computed from shapes with each element counted once.
     bytes: int | None
+    #: The line of the user's code whose calls take most of its time, as `file:line`.
+    source: Omittable[str]
 
 
 class Kernel(Record):
@@ -383,10 +438,51 @@ class Module(Record):
     backward_gpu_us: float
 
 
+class Source(Record):
+    """
+    A line of the user's own code. Times are for the mean step, and backward work counts under the line that ran
+    forward.
+    """
+
+    #: Its file.
+    file: str
+    #: The line; the function's first, unless the rank has `exact_lines`.
+    line: int
+    #: Its function.
+    function: str
+    #: Its time on the rank's critical path, without the user's own lines that it calls.
+    step_us: float
+    #: The part of that in the backward pass.
+    backward_us: float
+    #: `step_us` with the lines that it calls.
+    total_us: float
+    #: Its work on the host, on the critical path or not.
+    host_us: float
+    #: Its work on GPUs, on the critical path or not.
+    gpu_us: float
+    #: What it allocated of the memory peak; null if memory was not recorded.
+    peak_bytes: int | None
+    #: The operator that takes most of `step_us`, or `Python`.
+    main_work: str | None
+
+
+class Synchronization(Record):
+    """The calls of one operator and line in which the host waits for a device."""
+
+    #: The operator or the runtime call.
+    name: str
+    #: The line of the user's code, as `file:line`.
+    source: str | None
+    #: The number of calls in the mean step.
+    calls: float
+    #: The host's time in them.
+    time_us: float
+
+
 class MemoryOwner(Record):
     """A part of the peak. Each list of these has the largest first, and sums to the peak."""
 
-    #: The role, operator or module.
+    #: The role, operator, module or source line.
     name: str
     #: What it holds at the peak.
     bytes: int
@@ -437,6 +533,8 @@ class DeviceMemory(Record):
     by_operator: Table[MemoryOwner]
     #: The peak by module; empty if the trace names none.
     by_module: Table[MemoryOwner]
+    #: The peak by the line that allocated it; empty if the trace has no source lines.
+    by_source: Omittable[Table[MemoryOwner]]
     #: Memory over time, thinned to at most 2,000 points with the peak among them.
     curve: Table[MemoryPoint]
 
@@ -604,6 +702,12 @@ class Rank(Record):
     kernels: Table[Kernel]
     #: The model's modules, in tree order.
     modules: Table[Module]
+    #: Whether sources are exact lines, as `eaves profile` finds them, and not just functions.
+    exact_lines: Omittable[bool]
+    #: The user's own lines, the largest `step_us` first.
+    sources: Omittable[Table[Source]]
+    #: Where the host waits for a device, the longest first.
+    synchronizations: Omittable[Table[Synchronization]]
     #: Each device whose memory was recorded.
     memory: Table[DeviceMemory]
     #: The collectives that it took part in.
@@ -624,6 +728,21 @@ class Profile(Document):
     warnings: Table[Caveat]
     #: What to change, the largest gain first.
     findings: Table[Finding]
+    #: The gain of all the findings' changes, replayed together; null if there is none.
+    total_gain: Omittable[Gain]
+    #: The recorded mean step of the mean rank.
+    recorded_us: Omittable[float]
+    #: The same step when its tasks are played with no change.
+    replayed_us: Omittable[float]
+    #: The share of that step that is waiting which no dependency explains.
+    unexplained_share: Omittable[float]
+    #: The part of it that is taken to be the profiler's overhead, which no change gets credit for; 0 unless `eaves
+    #: profile` measured some.
+    profiler_us: Omittable[float]
+    #: The critical path, the largest entry first. It sums to `replayed_us`.
+    critical_path: Omittable[Table[PathEntry]]
+    #: The trades of memory for time that apply to the rank with the highest peak.
+    memory_trades: Omittable[Table[MemoryTrade]]
     #: The mean step of the mean rank, line by line.
     budget: Table[BudgetLine]
     #: The job on another GPU; null without `--project`.

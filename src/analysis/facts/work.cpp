@@ -69,7 +69,8 @@ class Counter {
       const HostEvent& event = calls_.event(index);
       if (awaiting != kNone && (event.parent == kNone || event.parent < awaiting)) work_.matrix_flops_complete = false;
       const Index step = steps_.at(event.start);
-      if (!steps_.selected(step)) continue;
+      // A compiler calls operators on fake tensors, to learn their shapes.
+      if (!steps_.selected(step) || (marks_[index] & mark::kCompilation) != 0) continue;
       const ops::OpInfo& op = calls_.info(index).op;
       const Index bearer = bearers_[index];
       if (!on_gpu) count_cpu_time(index, bearer != kNone);

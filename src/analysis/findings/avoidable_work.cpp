@@ -28,12 +28,14 @@ void add_recomputation(const JobStep& step, std::vector<Problem>& problems) {
   if (!overflows) problems.push_back({FindingKind::Recomputation, found, without_recomputation()});
 }
 
-/// A fused kernel still multiplies. On a CPU it also spends real time in its softmax.
+/// A fused kernel multiplies once more for the gradient, and no longer writes the scores to memory. On a CPU it also
+/// spends real time in its softmax.
 void add_unfused_attention(const JobStep& step, std::vector<Problem>& problems) {
   const UnfusedAttention found{working_time(step, mark::kAttentionProduct), working_time(step, mark::kAttentionScores)};
   const Estimate factor = step.first().mean_step.on_gpu() ? Estimate{3, kGone, kGone} : Estimate{2, 10, kGone};
   if (found.over_scores > 0)
-    problems.push_back({FindingKind::UnfusedAttention, found, faster("attention_scores", factor)});
+    problems.push_back({FindingKind::UnfusedAttention, found,
+                        together(faster("attention_scores", factor), faster("attention_products", {0.85, 1, 1.5}))});
 }
 
 /// Unfused Adam makes about seven passes over its state, and the fused kernel one.

@@ -152,6 +152,8 @@ struct Problem {
 
 /// `what` runs this many times as fast. The factors are rounded as they will be printed.
 Scenario faster(std::string_view what, const Estimate& factor);
+Scenario together(Scenario all, const Scenario& more);
+
 inline constexpr double kGone = std::numeric_limits<double>::infinity();
 /// Assumed: holding the activations instead costs some time in the allocator and the caches.
 inline Scenario without_recomputation() { return faster("recomputation", {5, kGone, kGone}); }

@@ -71,12 +71,6 @@ Priced price(const Predictor& predictor, const JobStep& step, Problem& problem) 
   return {std::move(finding)};
 }
 
-Scenario together(Scenario all, const Scenario& more) {
-  all.faster.insert(all.faster.end(), more.faster.begin(), more.faster.end());
-  if (more.precision) all.precision = more.precision;
-  return all;
-}
-
 double likely_step(const Predictor& predictor, const Scenario& change) {
   return predictor.job().play(predictor.effects(shifts_of(predictor.job(), change), &Estimate::likely)).step;
 }
@@ -87,8 +81,7 @@ Scenario change_for(Trade trade) {
     case Trade::CheckpointingOn: return faster("forward", {0.48, 0.53, 0.62});
     case Trade::CheckpointingOff: return without_recomputation();
     case Trade::HalfMicroBatch:
-      return {{faster("dispatch", Estimate::exactly(0.5)).faster.front(),
-               faster("compute", {0.8, 0.95, 1.05}).faster.front()}};
+      return together(faster("dispatch", Estimate::exactly(0.5)), faster("compute", {0.8, 0.95, 1.05}));
     case Trade::ChunkedLoss: return faster("loss", {0.6, 0.75, 1.1});
   }
   return {};
@@ -112,6 +105,12 @@ std::vector<MemoryTrade> list_trades(const Profile& profile) {
 
 Scenario faster(std::string_view what, const Estimate& factor) {
   return {{Speedup::parse(fmt::format("{}={:.3g}..{:.3g}..{:.3g}", what, factor.low, factor.likely, factor.high))}};
+}
+
+Scenario together(Scenario all, const Scenario& more) {
+  all.faster.insert(all.faster.end(), more.faster.begin(), more.faster.end());
+  if (more.precision) all.precision = more.precision;
+  return all;
 }
 
 std::string_view to_string(FindingKind kind) {

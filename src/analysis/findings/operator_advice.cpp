@@ -24,7 +24,7 @@ bool is_half(const RooflinePoint& point) { return point.precision == "bf16" || p
 std::string_view product_advice(const RooflinePoint& worst, const JobStep& step) {
   const bool pytorch = step.first().framework == Framework::PyTorch;
   if (worst.intensity() <= kLargeProductIntensity)
-    return "The matrices are thin: use a larger batch, or merge projections that share an input.";
+    return "The matrices are small or thin: use a larger batch, or merge projections that share an input.";
   if (!step.first().mean_step.on_gpu()) return "The matrices are large, so the BLAS library is the limit: try another.";
   if (!is_aligned(worst.shapes, 64)) return "Pad the matrices' sizes to multiples of 64.";
   if (pytorch && !step.recompiles())

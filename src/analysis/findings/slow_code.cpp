@@ -112,9 +112,7 @@ void detect_slow_code(const JobStep& step, std::vector<Problem>& problems) {
                         .source = line.place});
   }
   constexpr double kNotablePython = 0.05;
-  const double python = step.time_in([](const Activity& activity) {
-    return activity.line == Line::Python && !activity.has(mark::kBrief | mark::kCompilation);
-  });
+  const double python = step.time_in(is_long_python);
   if (2 * named < python && step.share(python) >= kNotablePython)
     problems.push_back(
         {FindingKind::LaunchBound, SlowCode{.time = python, .in_python = true}, faster("python", {1, 2, kGone})});

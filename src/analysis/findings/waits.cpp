@@ -59,7 +59,8 @@ bool is_compiled(const RankTasks& tasks) {
   });
 }
 
-/// The factors are assumed. A graph leaves only the work outside it, and a compiler much of the dispatch.
+/// The factors are assumed. A graph leaves only the work outside it, and a compiler that fuses small operators much of
+/// their dispatch and their fixed cost.
 void add_launch_wait(const JobStep& step, std::vector<Problem>& problems) {
   const bool on_gpu = step.first().mean_step.on_gpu();
   const IdleCause* cause = main_cause(step.profile, Line::Launching);
@@ -73,7 +74,8 @@ void add_launch_wait(const JobStep& step, std::vector<Problem>& problems) {
   } else if (on_gpu) {
     problems.push_back({FindingKind::LaunchBound, wait, faster("dispatch", {2, 6, 30})});
   } else if (!wait.compiled && !step.recompiles()) {
-    problems.push_back({FindingKind::LaunchBound, wait, faster("dispatch", {1.2, 3, 20})});
+    problems.push_back(
+        {FindingKind::LaunchBound, wait, together(faster("dispatch", {1.2, 3, 20}), faster("small_ops", {1, 1.5, 4}))});
   }
 }
 

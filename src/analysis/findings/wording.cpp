@@ -116,9 +116,11 @@ struct Explainer {
 
   Text operator()(const SlowCode& code) const {
     if (code.place.empty()) {
-      return text(fmt::format("Long stretches of Python, with no operator in them, take {}", per_step(code.time)),
-                  Wordings{"Move that Python out of the loop; `eaves profile` or py-spy finds the line.",
-                           "Move that Python out of the loop; py-spy finds the line."});
+      return text(
+          fmt::format("Long stretches of Python, with no operator in them, take {}", per_step(code.time)),
+          Wordings{first.sources.exact ? "Move that Python out of the loop; `--show sources` lists its lines."
+                                       : "Move that Python out of the loop; `eaves profile` or py-spy finds the line.",
+                   "Move that Python out of the loop; py-spy finds the line."});
     }
     if (code.in_python) {
       return text(

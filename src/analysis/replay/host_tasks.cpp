@@ -127,16 +127,27 @@ void find_callers(TaskBuilder& builder, std::vector<Queued>& queued) {
   }
 }
 
-/// TensorFlow and JAX wait for a device with no runtime call. Any moment at which it ran dry may have ended a wait.
+/// TensorFlow and JAX wait for a device with no runtime call, so any moment at which it ran dry may have ended a wait.
+/// PyTorch records its waits, and only a very close match is taken for one that was lost.
 void add_device_completions(TaskBuilder& builder, HostTasks& host, std::vector<Completion>& completions) {
   constexpr Nanoseconds kShortestIdle = 100 * kMicrosecond;
-  const Column<trace::GpuEvent>& events = builder.facts.calls.trace().gpu;
+  const Calls& calls = builder.facts.calls;
+  const Column<trace::GpuEvent>& events = calls.trace().gpu;
+  const auto launched = [&](Index event) {
+    return events[event].launch == kNone ? calls.start() : calls.event(events[event].launch).start;
+  };
   for (Index index = 0, latest = 0; index < events.size(); ++index) {
     if (events[index].device != events[latest].device || events[index].end > events[latest].end) latest = index;
+    const Nanoseconds end = events[latest].end;
     const bool last = index + 1 == events.size() || events[index + 1].device != events[index].device;
-    if (!last && events[index + 1].start - events[latest].end < kShortestIdle) continue;
+    const bool ran_dry = calls.runs_graphs()
+                             ? last || events[index + 1].start - end >= kShortestIdle
+                             : end - launched(index) >= kShortestIdle && (last || launched(index + 1) >= end);
+    if (!ran_dry) continue;
     host.awaited_work.emplace_back(latest, builder.add_marker());
-    completions.push_back({events[latest].start, {events[latest].end, host.awaited_work.back().second}});
+    completions.push_back({.start = events[latest].start,
+                           .end = {end, host.awaited_work.back().second},
+                           .slack = calls.runs_graphs() ? 0.2 : 0.01});
   }
 }
 
@@ -180,7 +191,7 @@ HostTasks add_host_tasks(TaskBuilder& builder, Lanes& lanes) {
     if (use == ThreadUse::Worker) walk_worker(builder, lanes, thread, loader.batches, host.device_calls);
     if (use == ThreadUse::Collectives) add_collective_thread(builder, thread, queued, completions);
   }
-  if (calls.runs_graphs()) add_device_completions(builder, host, completions);
+  add_device_completions(builder, host, completions);
   find_callers(builder, queued);
 
   const auto before_main = std::ssize(host.device_calls);

@@ -1,6 +1,7 @@
 #include "lanes.h"
 
 #include <algorithm>
+#include <numeric>
 
 namespace eaves::analysis {
 
@@ -18,7 +19,7 @@ void Lanes::close(const Lane& lane) {
 }
 
 void Lanes::run(Lane& lane, Nanoseconds start, Nanoseconds end, Index activity) {
-  const Index step = builder_.facts.steps.at(start);
+  const Index step = builder_.facts.steps.at(std::midpoint(start, end));
   const bool slept = start > lane.now;
   if (slept) close(lane);
   if (!slept && activity == lane.open && lane.awaited.empty()) {
@@ -38,6 +39,7 @@ void Lanes::run(Lane& lane, Nanoseconds start, Nanoseconds end, Index activity) 
 void Lanes::block(Lane& lane, Moment on, Nanoseconds resumes) {
   pause(lane);
   lane.awaited.push_back(on);
+  if (on.time <= resumes) stops_.push_back({on, lane.id});
   lane.now = std::max(lane.now, resumes);
 }
 

@@ -13,7 +13,8 @@ constexpr Nanoseconds kShortestWait = 150 * kMicrosecond;
 bool was_awaited(const Completion& work, Nanoseconds start, Nanoseconds end) {
   const Nanoseconds waited = std::min(end, work.end.time) - start;
   if (waited < kShortestWait) return false;
-  if (!work.is_needed) return work.end.time <= end && end - work.end.time <= waited / 5;
+  if (!work.is_needed)
+    return work.end.time <= end && static_cast<double>(end - work.end.time) <= work.slack * static_cast<double>(waited);
   return work.end.time - end <= waited / 2 && end - work.end.time <= std::max(waited, kMillisecond);
 }
 

@@ -13,6 +13,7 @@ struct Completion {
   Nanoseconds start = 0;
   Moment end;
   bool is_needed = false;  ///< By the optimizer or the step's end, if nothing was seen to wait for it sooner.
+  double slack = 0.2;      ///< Otherwise: how long after its end a waiter may go on, as a share of the wait.
 };
 
 class MainLane {

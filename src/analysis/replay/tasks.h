@@ -23,6 +23,7 @@ inline constexpr MarkSet kPageable = 1U << 12U;   ///< Such a copy, with memory 
 inline constexpr MarkSet kFromGraph = 1U << 13U;  ///< Replayed from a CUDA or HIP graph.
 inline constexpr MarkSet kMarker = 1U << 14U;     ///< A point in time, which no change acts on.
 inline constexpr MarkSet kMessage = 1U << 15U;    ///< A send or a receive.
+inline constexpr MarkSet kSmall = 1U << 16U;      ///< A CPU operator whose time is mostly the fixed cost of a call.
 }  // namespace mark
 
 /// Longer Python than this between two operators does something of its own.

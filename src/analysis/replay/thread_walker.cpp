@@ -200,6 +200,9 @@ class ThreadWalker {
     if (calls_[call.event].has_gpu_work) activity.marks |= mark::kLaunches;
     if (!drives_gpu_ && activity.line <= Line::Copies) activity.row = builder_.rows.of_event[call.event];
     if (activity.row != kNone) {
+      constexpr double kLongestSmallCall = 60 * kMicrosecond;
+      const WorkRow& row = builder_.rows.rows[activity.row];
+      if (static_cast<double>(row.time) < row.calls * kLongestSmallCall) activity.marks |= mark::kSmall;
       activity.name = builder_.name_of_row(activity.row);
     } else {
       activity.name = builder_.name_of(calls_.event(calls_.outermost_operator(call.event)).name);

@@ -29,6 +29,11 @@ bool is_dispatch(const Activity& activity) {
   return (activity.line == Line::Launching || activity.has(mark::kBrief)) && !activity.has(mark::kCompilation);
 }
 
+bool is_long_python(const Activity& activity) {
+  return activity.line == Line::Python && activity.phase != Phase::Backward &&
+         !activity.has(mark::kBrief | mark::kCompilation);
+}
+
 Job::Job(std::span<const RankProfile> ranks, std::vector<RankTasks> tasks)
     : simulator_(join(ranks, std::move(tasks))) {}
 

@@ -11,10 +11,13 @@ namespace {
 /// The most that the profiler adds to dispatch, as a share of it. A larger measured overhead is noise.
 constexpr double kMostProfilerShare = 0.6;
 /// Assumed: work that shares caches, allocators and cores does not speed up quite alone.
-constexpr double kLeastSpread = 0.1;
-constexpr double kMostSpread = 0.4;
+constexpr double kLeastSpread = 0.15;
+constexpr double kMostSpread = 0.6;
 
-bool bears_overhead(const Activity& activity) { return is_dispatch(activity) && activity.row == kNone; }
+bool bears_overhead(const Activity& activity) {
+  return (is_dispatch(activity) && activity.row == kNone) ||
+         (activity.has(mark::kCompilation) && !activity.has(mark::kOnDevice));
+}
 
 double profiler_share(const JobRank& rank) {
   if (!rank.profile->overhead) return 0;

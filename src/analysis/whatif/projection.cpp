@@ -58,6 +58,7 @@ StepParts parts_of(const Job& job, const Effects& effects, std::size_t at) {
     parts.of(rank.tasks.rows[activity.row].kind) += time;
     parts.by_operator[portable_name(rank.tasks.rows[activity.row])] += time;
   }
+  double beside_path = parts.device();
   const Playback playback = job.play(effects);
   job.follow(playback, at, [&](const PathPart& part) {
     const Line line = label_of(part).line;
@@ -65,8 +66,11 @@ StepParts parts_of(const Job& job, const Effects& effects, std::size_t at) {
       parts.communication += part.time;
     } else if (line == Line::Input || line == Line::DeviceGaps) {
       (line == Line::Input ? parts.input : parts.device_gaps) += part.time;
+    } else if (line <= Line::Copies) {
+      beside_path -= part.time;
     }
   });
+  parts.communication = std::max(0.0, parts.communication - std::max(0.0, beside_path));
   parts.overlap = playback.rank_steps[at] - parts.device() - parts.input - parts.host;
   return parts;
 }

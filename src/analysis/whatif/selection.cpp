@@ -33,9 +33,6 @@ bool in_phase(const Activity& activity) {
   return activity.phase == Wanted && activity.line != Line::Communication;
 }
 bool is_host_work(const Activity& activity) { return activity.line >= Line::Synchronization; }
-bool is_long_python(const Activity& activity) {
-  return activity.line == Line::Python && !activity.has(mark::kBrief | mark::kCompilation);
-}
 
 constexpr auto kNamedWork = std::to_array<NamedWork>({
     {"input", on_line<Line::Input>},
@@ -45,6 +42,7 @@ constexpr auto kNamedWork = std::to_array<NamedWork>({
     {"copies", on_line<Line::Copies>},
     {"dispatch", is_dispatch},
     {"python", is_long_python},
+    {"small_ops", has_mark<mark::kSmall>},
     {"sync", on_line<Line::Synchronization>, WaitRule::GoWithTheWork},
     {"transfers", has_mark<mark::kTransfer>},
     {"gaps", on_line<Line::DeviceGaps>},
@@ -55,6 +53,7 @@ constexpr auto kNamedWork = std::to_array<NamedWork>({
     {"loss", has_mark<mark::kLoss>},
     {"recomputation", has_mark<mark::kRecomputed>, WaitRule::GoWithTheWork},
     {"attention_scores", has_mark<mark::kAttentionScores>},
+    {"attention_products", has_mark<mark::kAttentionProduct>},
     {"buffer_broadcast", has_mark<mark::kBufferBroadcast>, WaitRule::GoWithTheWork},
     {"compilation", has_mark<mark::kCompilation>},
     {"graph_breaks", has_mark<mark::kGraphBreak>},

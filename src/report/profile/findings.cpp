@@ -57,7 +57,7 @@ void findings_section(Writer& out, const Profile& profile) {
   out.left_out(out.limit(), fixes.size(), "findings", kRestInCsv);
   const auto has_gain = [](const Finding& finding) { return finding.gain || finding.later_gain; };
   if (const auto count = std::ranges::count_if(profile.findings, has_gain); profile.total_gain && count > 1) {
-    out.note(fmt::format("Gains do not add up. Replayed together, all {} changes gain {} ({}), {} of a step.", count,
+    out.note(fmt::format("Gains do not add up. Replayed together, the {} changes gain {} ({}), {} of a step.", count,
                          format_time(profile.total_gain->likely), range_of(*profile.total_gain),
                          format_share(fraction_of(profile.total_gain->likely, profile.replay.recorded))));
   }

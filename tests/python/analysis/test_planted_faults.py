@@ -56,12 +56,14 @@ def test_slow_python_in_the_loop(profile):
     first = profile("python")["findings"][0]
     assert first["kind"] == "launch_bound"
     assert "Python" in first["advice"]
+    assert first["source"] == f"job.py:{JOB.splitlines().index('        time.sleep(0.4)') + 1}"
+    assert first["recoverable_us"] == pytest.approx(400_000, rel=0.1)
 
 
 @pytest.mark.slow
 def test_a_transposing_copy_far_below_the_memory_roof(profile):
-    first = profile("strided")["findings"][0]
-    assert first["kind"] == "below_roof"
+    first = next(finding for finding in profile("strided")["findings"] if finding["kind"] == "below_roof")
+    assert first["recoverable_us"] is None and first["headroom_us"] > 10_000
     assert any(name in first["evidence"] for name in ("aten::copy_", "aten::clone", "aten::contiguous"))
 
 

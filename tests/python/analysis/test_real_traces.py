@@ -79,10 +79,13 @@ def test_no_product_beats_the_datasheet(any_profiles):
     assert 0.5 < max(rates)[0] <= 1, max(rates)
 
 
-def test_findings_claim_no_more_than_the_step(any_profiles):
+def test_every_trace_replays_and_its_critical_path_adds_up(any_profiles):
     for name, profile in any_profiles.items():
-        claimed = sum(finding["recoverable_us"] or 0 for finding in profile["findings"])
-        assert claimed <= sum(line["time_us"] for line in profile["budget"]), name
+        step = sum(line["time_us"] for line in profile["budget"])
+        assert profile["replayed_us"] == pytest.approx(step, rel=0.01), name
+        assert sum(entry["time_us"] for entry in profile["critical_path"]) == pytest.approx(step, rel=0.01), name
+        if total := profile["total_gain"]:
+            assert max(each["recoverable_us"] or 0 for each in profile["findings"]) <= total["gain_us"] <= step, name
 
 
 def test_a_gpu_steps_budget(own):
@@ -114,12 +117,25 @@ def test_a_gpu_jobs_collectives_and_findings(own):
     for call in own["collectives"]:
         assert (call["bytes"], call["transfer_us"], call["late_rank"]) == (job.MATRIX_BYTES, job.TRANSFER, 1)
         assert (call["cause"], call["cause_us"]) == ("input", lateness)
-    assert {finding["kind"]: finding["recoverable_us"] for finding in own["findings"]} == {
-        "precision": 3 * job.PRODUCT / 2,
-        "input_pipeline": sum(job.LOADING) / 2,
-        "exposed_communication": job.TRANSFER,
-        "straggler": lateness / 2,
-    }
+    gains = {finding["kind"]: finding["recoverable_us"] for finding in own["findings"]}
+    assert gains["straggler"] == pytest.approx(lateness, abs=1)
+    assert gains["input_pipeline"] == pytest.approx(max(job.LOADING) / 2, abs=job.LOADING[0] / 2)
+    assert gains["exposed_communication"] == pytest.approx(job.TRANSFER * (1 - 1 / 1.8), abs=1)
+    assert 0.5 < gains["precision"] / (3 * job.PRODUCT) < 1 - 19.5 / 312
+
+
+def test_a_findings_arguments_give_its_gain(eaves, own, own_folder):
+    for finding in [*own["findings"], {"recoverable_us": own["total_gain"]["gain_us"], **own["total_gain"]}]:
+        if finding["whatif"]:
+            result = eaves.json("whatif", own_folder, *finding["whatif"])
+            gains = [result["replayed_us"] - result[key] for key in ("step_high_us", "step_us", "step_low_us")]
+            promised = [finding[key] for key in ("gain_low_us", "recoverable_us", "gain_high_us")]
+            assert gains == pytest.approx(promised, abs=0.01)
+
+
+def test_loader_workers_are_foreseen(eaves, shared, profiles):
+    step = eaves.json("whatif", shared / "traces/v100-resnet50-w0", "--faster", "input=inf")["step_us"]
+    assert step == pytest.approx(profiles["v100-resnet50-w4"]["ranks"][0]["budget"]["median_us"], rel=0.1)
 
 
 def test_the_recorded_gpu_gives_the_recorded_step(eaves, own_folder):
@@ -140,11 +156,16 @@ def test_known_faults_are_found(profiles):
     assert "input_pipeline" in kinds(profiles["v100-resnet50-w0"])[:2]
     assert "input_pipeline" not in kinds(profiles["v100-resnet50-w4"])[:2]
     assert kinds(profiles["h100-bert"])[0] == "launch_bound"
-    assert "exposed_communication" in kinds(profiles["recsys-2of128rank"])[:2]
+    assert "slow_link" in kinds(profiles["mi300-resnet-ckpt"])[:2]
+    assert kinds(profiles["a100-train-graphs-triton"])[0] == "device_gaps"
+    [broadcast] = [each for each in profiles["a100-ddp-ncclargs"]["findings"] if each["kind"] == "buffer_broadcast"]
+    assert broadcast["recoverable_us"] == pytest.approx(39_000, rel=0.1)
     assert "precision" in kinds(profiles["v100-resnet50-w4"])
     assert "precision" not in kinds(profiles["mi300-resnet-ckpt"]) + kinds(profiles["h100-qwen"])
     findings = profiles["v100-dlrm-8rank"]["findings"]
-    assert next(finding["rank"] for finding in findings if finding["kind"] == "straggler") == 7
+    [late] = [finding for finding in findings if finding["kind"] == "straggler"]
+    assert (late["rank"], late["recoverable_us"]) == (7, None)
+    assert "profilers starting at different times" in late["advice"]
 
 
 def test_resnet50s_work_is_inferred_from_a_trace_with_no_argument_values(profiles):

@@ -138,6 +138,16 @@ def test_compare_plan_and_estimate_follow_the_commands(eaves, stored):
         assert result._repr_html_().startswith("<iframe")
 
 
+def test_whatif_follows_the_command(eaves, stored):
+    run = stored / "run"
+    expected = eaves.json("whatif", run, "--faster", "compute=2", "--faster", "host=inf")
+    for faster in ({"compute": 2, "host": float("inf")}, ["compute=2", "host=inf"], expected["whatif"]):
+        assert library.whatif(run, faster=faster).to_dict() == expected
+    assert library.whatif(run, faster="compute=2").critical_path.to_pandas().time_us.sum() > expected["step_us"]
+    with pytest.raises(library.UsageError, match="did you mean compute"):
+        library.whatif(run, faster="compte=2")
+
+
 def test_errors_carry_the_programs_message(eaves, stored, tmp_path, monkeypatch):
     missing = tmp_path / "missing.json"
     with pytest.raises(library.Error) as caught:
