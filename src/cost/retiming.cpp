@@ -46,6 +46,12 @@ Estimate retimed(double seconds, const Placed& before, const Placed& after, doub
   const double fixed = std::min(kShortestKernelSeconds, seconds - at_roof);
   const double explained = std::min(seconds - fixed, before.processor.speed.working_seconds(before.work));
   Estimate estimate = between(fixed + (seconds - fixed) * ratio, seconds + explained * (ratio - 1), spread);
+  // How well one architecture's library does says only so much about another's, so the model gets a say too.
+  constexpr double kModelsWeight = 0.25;
+  const double planned = fixed + after.processor.speed.working_seconds(after.work);
+  if (spread > 1 && &before.processor != &after.processor)
+    estimate.likely =
+        std::clamp(estimate.likely * std::pow(planned / estimate.likely, kModelsWeight), estimate.low, estimate.high);
   const double new_roof = roof_of(after.work, after.processor.ceilings).seconds();
   estimate.low = std::max(estimate.low, std::min(new_roof, estimate.likely));
   return estimate;

@@ -141,10 +141,12 @@ struct Explainer {
     for (const SyncRow& row : calls) count += row.calls;
     const std::string message =
         fmt::format("The host waits for the {} {} per step, and so cannot queue work ahead. It waits in {}", processor,
-                    counted(std::llround(std::ceil(count - 1e-6)), "time"),
-                    joined(calls.first(std::min(calls.size(), kMostNamed)), ", ", [](const SyncRow& row) {
-                      return row.source.empty() ? row.name : fmt::format("{} ({})", row.name, row.source);
-                    }));
+                    count < 1.5 ? "once" : counted(std::llround(count), "time"),
+                    joined(
+                        calls.first(std::min(calls.size(), kMostNamed)), ", ",
+                        [](const SyncRow& row) {
+                          return row.source.empty() ? row.name : fmt::format("{} ({})", row.name, row.source);
+                        }));
     if (wait.uploads)
       return text(message,
                   "Copy batches from pinned memory with non_blocking=True, and read no value back in the loop.");

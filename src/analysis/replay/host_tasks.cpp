@@ -36,10 +36,18 @@ struct Loader {
 /// The batches of a loader with workers come at the loader's pace, however fast the job is. That pace is known only
 /// if the job often had to wait.
 Loader add_loader(TaskBuilder& builder) {
+  // A shorter wait is more likely the cost of receiving a batch that was ready.
   constexpr Nanoseconds kLongestHandOver = 2 * kMillisecond;
+  constexpr double kLeastShareOfStep = 0.15;
   constexpr Nanoseconds kHandOver = 200 * kMicrosecond;
   const Calls& calls = builder.facts.calls;
   const auto step_of = [&](Index event) { return builder.facts.steps.at(calls.event(event).start); };
+  const auto is_late = [&](Index fetch) {
+    if (step_of(fetch) == kNone || calls.event(fetch).duration() <= kLongestHandOver) return false;
+    const StepWindow& step = builder.facts.steps.windows()[step_of(fetch)];
+    return static_cast<double>(calls.event(fetch).duration()) >
+           kLeastShareOfStep * static_cast<double>(step.end - step.start);
+  };
   std::vector<Index> late;
   std::size_t fetches = 0;
   for (Index index = 0; index < calls.size(); ++index) {
@@ -49,8 +57,7 @@ Loader add_loader(TaskBuilder& builder) {
     for (Index inner = index + 1; calls.runs_graphs() && inner < end; ++inner)
       prefetched = prefetched || contains(calls.name(inner), "Prefetch");
     fetches += prefetched ? 1 : 0;
-    if (prefetched && calls.event(index).duration() > kLongestHandOver && step_of(index) != kNone)
-      late.push_back(index);
+    if (prefetched && is_late(index)) late.push_back(index);
     index = end - 1;
   }
   std::ranges::sort(late, {}, [&](Index index) { return calls.event(index).end; });

@@ -111,7 +111,7 @@ render::Document document_of(const analysis::Profile& result) {
       .summary = {{"findings", 3},
                   {"budget"},
                   {"sources", 4},
-                  {"operators", 6},
+                  {"operators", 5},
                   {"path"},
                   {"roofline"},
                   {"memory", 4},

@@ -31,7 +31,7 @@ Item item_of(const Finding& finding, Nanoseconds step, bool with_arguments) {
     return {finding.kind == FindingKind::MemoryPressure ? "memory" : "unsure", "", with_source(finding),
             finding.advice};
   const Gain& gain = *finding.gain;
-  std::string advice = fmt::format("{} Expect to gain {}", finding.advice, range_of(gain));
+  std::string advice = fmt::format("{} Range: {}", finding.advice, range_of(gain));
   if (with_arguments) advice += fmt::format(" (`eaves whatif {}`)", process::shell_line(gain.whatif));
   return {format_time(gain.likely), format_share(fraction_of(gain.likely, step)) + " of a step", with_source(finding),
           advice + '.'};
@@ -52,14 +52,20 @@ void findings_section(Writer& out, const Profile& profile) {
   for (const Finding& finding : profile.findings)
     (finding.headroom ? headroom : fixes).push_back(item_of(finding, profile.replay.recorded, !out.in_summary()));
   if (fixes.empty() && !out.in_summary()) out.paragraph("No change was found that would gain 1% of a step.");
-  if (!fixes.empty() && !out.on_page()) out.heading("What to fix, with the estimated gain per step");
+  const auto has_gain = [](const Finding& finding) { return finding.gain || finding.later_gain; };
+  const auto count = std::ranges::count_if(profile.findings, has_gain);
+  const std::optional<Gain> total = count > 1 ? profile.total_gain : std::nullopt;
+  if (!fixes.empty() && !out.on_page()) {
+    const std::string together =
+        total ? fmt::format(" ({} for the {} changes together)", format_time(total->likely), count) : "";
+    out.heading("What to fix, with the estimated gain per step" + (out.in_summary() ? together : ""));
+  }
   if (!fixes.empty()) out.list(first(fixes, out.limit()));
   out.left_out(out.limit(), fixes.size(), "findings", kRestInCsv);
-  const auto has_gain = [](const Finding& finding) { return finding.gain || finding.later_gain; };
-  if (const auto count = std::ranges::count_if(profile.findings, has_gain); profile.total_gain && count > 1) {
+  if (total && !out.in_summary()) {
     out.note(fmt::format("Gains do not add up. Replayed together, the {} changes gain {} ({}), {} of a step.", count,
-                         format_time(profile.total_gain->likely), range_of(*profile.total_gain),
-                         format_share(fraction_of(profile.total_gain->likely, profile.replay.recorded))));
+                         format_time(total->likely), range_of(*total),
+                         format_share(fraction_of(total->likely, profile.replay.recorded))));
   }
   if (headroom.empty() || (out.in_summary() && fixes.size() >= out.limit())) return;
   out.heading("Headroom: the distance to the roofline per step, which is a limit and not a promise");

@@ -85,7 +85,7 @@ def test_any_real_trace_projects(eaves, shared):
         if small["step_us"] is None:
             assert small["no_step_reason"], job
             continue
-        assert large["step_us"] <= small["step_us"], job
+        assert large["step_us"] <= 1.01 * small["step_us"], job  # A host-bound step stays about the same.
         for result in (small, large):
             assert 0 < result["step_low_us"] <= result["step_us"] <= result["step_high_us"], job
             for gain, step in (

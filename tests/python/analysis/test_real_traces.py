@@ -119,7 +119,7 @@ def test_a_gpu_jobs_collectives_and_findings(own):
         assert (call["cause"], call["cause_us"]) == ("input", lateness)
     gains = {finding["kind"]: finding["recoverable_us"] for finding in own["findings"]}
     assert gains["straggler"] == pytest.approx(lateness, abs=1)
-    assert gains["input_pipeline"] == pytest.approx(max(job.LOADING) / 2, abs=job.LOADING[0] / 2)
+    assert gains["input_pipeline"] == pytest.approx(max(job.LOADING) / 2, abs=1)
     assert gains["exposed_communication"] == pytest.approx(job.TRANSFER * (1 - 1 / 1.8), abs=1)
     assert 0.5 < gains["precision"] / (3 * job.PRODUCT) < 1 - 19.5 / 312
 
