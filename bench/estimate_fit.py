@@ -5,7 +5,7 @@
     .venv/bin/python bench/estimate_fit.py RUNS.csv --fit --chart docs/images/accuracy.svg
 
 docs/methods/accuracy.md describes the columns of RUNS.csv and the method. Fitted values go into
-src/plan/lowering/compute_time.cpp and src/estimate/constants.cpp.
+src/cost/kernel_time.cpp and src/estimate/constants.cpp.
 """
 
 import argparse
