@@ -1,5 +1,7 @@
 #include "job.h"
 
+#include <malloc.h>
+
 #include <algorithm>
 #include <map>
 #include <tuple>
@@ -46,6 +48,11 @@ simulate::Graph Job::join(std::span<const RankProfile> ranks, std::vector<RankTa
     const Task first_task = graph.append(std::move(tasks[at].graph), activity_count_);
     ranks_.push_back({&ranks[at], std::move(tasks[at]), activity_count_, first_task});
     activity_count_ += static_cast<Index>(ranks_.back().tasks.activities.size());
+#ifdef __GLIBC__
+    // The heap keeps the ranks' freed graphs, which would double the memory of a large job.
+    constexpr std::size_t kRanksBetweenTrims = 32;
+    if (at % kRanksBetweenTrims == kRanksBetweenTrims - 1) malloc_trim(0);
+#endif
   }
   join_collectives(graph);
   return graph;
