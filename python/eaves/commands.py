@@ -85,7 +85,7 @@ def analyze(
 
 def whatif(
     *paths: StrPath,
-    faster: str | Iterable[str] | Mapping[str, float | str] = (),
+    faster: str | Iterable[str] | Mapping[str, float | str | tuple[float, ...]] = (),
     precision: Literal["bf16", "fp16", "fp8", "tf32", "fp32"] | None = None,
     project: str | None = None,
     step: Numbers | None = None,
@@ -94,11 +94,13 @@ def whatif(
     machine: StrPath | Saveable | None = None,
     salvage: bool = False,
 ) -> WhatIf:
-    """What a change would gain. `faster` is "input=inf", a list of such, {"host": 2}, or a finding's `whatif`."""
+    """What a change would gain. `faster` is "input=inf", a list of such, {"host": (2, 4)}, or a finding's `whatif`."""
     options = _keywords(locals(), "paths", "faster")
     if isinstance(faster, Mapping):
-        faster = [f"{what}={factor}" for what, factor in faster.items()]
-    words = [faster] if isinstance(faster, str) else list(faster)
+        faster = [f"{what}={'..'.join(map(str, by)) if isinstance(by, tuple) else by}" for what, by in faster.items()]
+    words = [faster] if isinstance(faster, str) or not isinstance(faster, Iterable) else list(faster)
+    if not all(isinstance(word, str) for word in words):
+        raise TypeError(f"faster takes text, or one finding's `whatif` if it has one; not {faster!r}")
     if words and not words[0].startswith("--"):
         words = [f"--faster={speedup}" for speedup in words]
     return _call(WhatIf, "whatif", paths, options, words)

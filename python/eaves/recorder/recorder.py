@@ -335,10 +335,24 @@ class Recorder:
         self._last_boundary = None if self._recording or self._foreign_profiler else (done, gpus.Instant(gpus.in_use()))
 
     def _end_recorded_step(self, recording: Recording, done: int) -> None:
+        draining = recording.backlog.is_draining()
+        # Ranks must record the same steps, so none may wait for its own loader.
+        if recording.in_lead_in and draining and recording.place is None and self._channel.skip is None:
+            recording.prolong_lead_in()
+            if recording.backlog.shrank:
+                self._timed.clear()  # They lived on such a lead too, so the difference is not the profiler's.
+            return
+        if recording.in_lead_in and not draining:
+            recording.backlog.restart()
         recording.end_step()
         if recording.whole_steps < self._channel.steps:
             recording.begin_step(done)
         else:
+            if draining and recording.backlog.shrank:
+                self._channel.note(
+                    "the recorded steps used up batches that the loader's workers had made in advance, so later steps "
+                    "may wait for input; --steps 20 would show that"
+                )
             self._complete()
 
     def _report(self, **changes: Any) -> None:

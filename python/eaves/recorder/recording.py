@@ -22,6 +22,7 @@ from torch.nn import Module
 from torch.optim import Optimizer
 
 from . import gpus, memory, trace_file
+from .backlog import Backlog
 from .cpu_wait import CpuWait
 from .lines.ranges import line_events
 from .lines.tracer import Tracer
@@ -90,6 +91,7 @@ class Recording:
         self._untracked_bytes = 0
         self._step: Annotation | None = None
         self._keeps_lead_in = False
+        self.backlog = Backlog()
         self._cpu_wait = CpuWait()
         self._cpu_wait_share: float | None = None
         self._tracer = Tracer(_CheapestRange)
@@ -145,6 +147,10 @@ class Recording:
             # Read now, since a job that ends early has dropped its model by the time that the trace is saved.
             self._untracked_bytes = self._old_blocks.surviving_bytes()
             self._names.relabel()
+
+    def prolong_lead_in(self) -> None:
+        """By one step, in which no lines are followed."""
+        self._tracer.stop()
 
     def keep_lead_in(self) -> None:
         """Ends a lead-in that no step will follow, and lets it stand for what ran of the first."""

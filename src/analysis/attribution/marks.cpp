@@ -47,6 +47,10 @@ Marks::Marks(const Calls& calls, const Steps& steps, const Costs& costs)
   }
   if (!calls.runs_graphs()) mark_attention();
   mark_by_name();
+  // The compiler traces both passes, between the graphs that it has.
+  for (auto& marks : marks_) {
+    if ((marks & mark::kCompilation) != 0) marks &= static_cast<std::uint8_t>(~(mark::kRecomputed | mark::kGraphBreak));
+  }
   for (const BackwardLink& link : calls.backward_links()) {
     if ((marks_[link.forward] & mark::kLoss) != 0) add_beneath(link.node, mark::kLoss);
   }

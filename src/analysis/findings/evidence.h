@@ -45,6 +45,8 @@ struct LaunchWait {
   const IdleCause* cause = nullptr;  ///< If one call causes most of it.
   bool in_setup = false;             ///< That call is one of start-up or of the allocator.
   bool compiled = false;
+  double dispatch = 0;  ///< The host's time in it, whether or not a device waits meanwhile.
+  bool has_graphs = false;
 };
 
 /// Python that does more than lead from one operator to the next, or operators that do not train the model.
@@ -56,7 +58,8 @@ struct SlowCode {
 
 struct SyncWait {
   bool in_setup = false;
-  bool uploads = false;  ///< The longest wait is in a copy to the device.
+  bool on_purpose = false;  ///< The longest wait is in a call that only synchronises.
+  bool uploads = false;     ///< The longest wait is in a copy to the device.
 };
 
 struct TransferWait {

@@ -75,10 +75,25 @@ double likely_step(const Predictor& predictor, const Scenario& change) {
   return predictor.job().play(predictor.effects(shifts_of(predictor.job(), change), &Estimate::likely)).step;
 }
 
+/// Only what has a backward pass runs again, and that pass takes once or twice as long as it.
+Scenario with_checkpoints(const JobStep& step) {
+  const bool on_gpu = step.first().mean_step.on_gpu();
+  const auto time_of = [&](Phase phase) {
+    return step.time_in([&](const Activity& activity) {
+      return activity.phase == phase && activity.line == Line::Compute && activity.has(mark::kOnDevice) == on_gpu;
+    });
+  };
+  const double ratio = time_of(Phase::Backward) / std::max(time_of(Phase::Forward), 1.0);
+  const auto factor = [&](double again, double of_backward) {
+    return 1 / (1 + again * std::min(1.0, of_backward * ratio));
+  };
+  return faster("forward", {factor(1.08, 1), factor(0.89, 0.8), factor(0.61, 0.5)});
+}
+
 /// Assumed. Smaller kernels are less efficient, and each chunk of a loss is computed again for its gradient.
-Scenario change_for(Trade trade) {
+Scenario change_for(Trade trade, const JobStep& step) {
   switch (trade) {
-    case Trade::CheckpointingOn: return faster("forward", {0.48, 0.53, 0.62});
+    case Trade::CheckpointingOn: return with_checkpoints(step);
     case Trade::CheckpointingOff: return without_recomputation();
     case Trade::HalfMicroBatch:
       return together(faster("dispatch", Estimate::exactly(0.5)), faster("compute", {0.8, 0.95, 1.05}));
@@ -155,7 +170,7 @@ void add_findings(const Predictor& predictor, int threads, Profile& profile) {
       priced[at] = price(predictor, step, problems[at]);
     } else {
       MemoryTrade& trade = trades[at - problems.size()];
-      trade.gain = gain_of(predictor, change_for(trade.peak.trade));
+      trade.gain = gain_of(predictor, change_for(trade.peak.trade, step));
     }
   });
   profile.memory_trades = std::move(trades);

@@ -13,7 +13,10 @@ bool is_aligned(std::string_view shapes, std::int64_t unit) {
   for (const std::string_view tensor : split_list(shapes, ']')) {
     const std::vector<std::string_view> sizes = split_list(tensor.substr(tensor.find('[') + 1));
     for (std::size_t at = sizes.size() - 2; sizes.size() > 1 && at < sizes.size(); ++at) {
-      if (parse_integer(sizes[at]).value_or(0) % unit != 0) return false;
+      const std::int64_t size = parse_integer(sizes[at]).value_or(0);
+      // XLA puts a batch dimension anywhere.
+      const bool may_be_batch = sizes.size() > 2 && size < unit / 4;
+      if (size % unit != 0 && !may_be_batch) return false;
     }
   }
   return true;

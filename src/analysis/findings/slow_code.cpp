@@ -112,7 +112,11 @@ void detect_slow_code(const JobStep& step, std::vector<Problem>& problems) {
                         .source = line.place});
   }
   constexpr double kNotablePython = 0.05;
-  const double python = step.time_in(is_long_python);
+  // In PyTorch's backward pass, such time is more likely a wait for a CPU or a backend.
+  const double python = step.time_in([&](const Activity& activity) {
+    return is_long_python(activity) &&
+           (activity.phase != Phase::Backward || step.first().framework != Framework::PyTorch);
+  });
   if (2 * named < python && step.share(python) >= kNotablePython)
     problems.push_back(
         {FindingKind::LaunchBound, SlowCode{.time = python, .in_python = true}, faster("python", {1, 2, kGone})});

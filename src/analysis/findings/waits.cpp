@@ -32,10 +32,14 @@ Problem input_wait(const JobStep& step) {
   constexpr double kMostWorkers = 32;
   const IdleCause* loader = main_cause(step.profile, Line::Input);
   InputWait wait{.in_process = loader != nullptr && contains(loader->name, "SingleProcess")};
-  // A wait in few steps is a start or an epoch's end, which more workers would not shorten.
-  const Nanoseconds usual = mean_over_ranks(
-      step.profile, [](const RankProfile& rank) { return rank.mean_step.line_spreads[Line::Input].median; });
-  if (4 * usual < step.lines[Line::Input]) wait.usual = usual;
+  // A wait in one step may be an epoch's end. Workers that cannot keep up make every few steps wait.
+  const auto spread = [&](Nanoseconds Spread::* part) {
+    return mean_over_ranks(step.profile,
+                           [&](const RankProfile& rank) { return rank.mean_step.line_spreads[Line::Input].*part; });
+  };
+  const Nanoseconds all = step.lines[Line::Input] * std::ssize(step.first_tasks().steps);
+  if (4 * spread(&Spread::median) < step.lines[Line::Input] && 4 * spread(&Spread::maximum) > 3 * all)
+    wait.usual = spread(&Spread::median);
   const double loading = step.time_in([](const Activity& activity) { return activity.line == Line::Input; });
   const auto rest = static_cast<double>(total(step.lines) - step.lines[Line::Input]);
   wait.workers =
@@ -52,6 +56,14 @@ bool may_lack_kernels(const RankProfile& rank) {
   return rank.mean_step.on_gpu() && rank.partial && std::ranges::none_of(rank.steps, is_whole);
 }
 
+/// No dispatch takes this long. Making a context or loading a library does.
+bool is_starting_up(const JobStep& step) {
+  constexpr double kLongestLaunch = 0.05 * kSecond;
+  const MeanStep& mean = step.first().mean_step;
+  return mean.on_gpu() &&
+         static_cast<double>(step.lines[Line::Launching]) > kLongestLaunch * std::max(mean.launches, 10.0);
+}
+
 bool is_compiled(const RankTasks& tasks) {
   return std::ranges::any_of(tasks.calls, [&](const NameNode& call) {
     return tasks.names[call.name].starts_with("Torch-Compiled Region") ||
@@ -65,12 +77,18 @@ void add_launch_wait(const JobStep& step, std::vector<Problem>& problems) {
   const bool on_gpu = step.first().mean_step.on_gpu();
   const IdleCause* cause = main_cause(step.profile, Line::Launching);
   if (cause != nullptr && 2 * cause->time <= step.lines[Line::Launching] + step.lines[Line::Python]) cause = nullptr;
-  const LaunchWait wait{.cause = cause, .in_setup = is_setup_call(cause), .compiled = is_compiled(step.first_tasks())};
+  const LaunchWait wait{.cause = cause,
+                        .in_setup = is_setup_call(cause) || is_starting_up(step),
+                        .compiled = is_compiled(step.first_tasks()),
+                        .dispatch = step.time_in(is_dispatch),
+                        .has_graphs = step.time_marked(mark::kFromGraph) > 0};
   const auto is_cause = [&](const RankTasks& tasks, const Activity& activity) {
     return activity.call != kNone && tasks.names[tasks.calls[activity.call].name] == cause->name;
   };
-  if (wait.in_setup && step.job.time_in(is_cause) > 0) {
+  if (is_setup_call(cause) && step.job.time_in(is_cause) > 0) {
     problems.push_back({FindingKind::LaunchBound, wait, faster("op:" + cause->name, Estimate::exactly(kGone))});
+  } else if (is_starting_up(step)) {
+    problems.push_back({FindingKind::LaunchBound, wait});
   } else if (on_gpu) {
     problems.push_back({FindingKind::LaunchBound, wait, faster("dispatch", {2, 6, 30})});
   } else if (!wait.compiled && !step.recompiles()) {
@@ -82,8 +100,10 @@ void add_launch_wait(const JobStep& step, std::vector<Problem>& problems) {
 Problem sync_wait(const JobStep& step) {
   const std::vector<SyncRow>& calls = step.first().sources.synchronizations;
   const std::string_view longest = calls.empty() ? "" : std::string_view(calls.front().name);
-  const SyncWait wait{.in_setup = is_setup_call(main_cause(step.profile, Line::Synchronization)),
-                      .uploads = longest == "aten::to" && step.first().mean_step.host_transfers > 0};
+  const SyncWait wait{
+      .in_setup = is_setup_call(main_cause(step.profile, Line::Synchronization)) || is_starting_up(step),
+      .on_purpose = contains(longest, "Synchronize"),
+      .uploads = longest == "aten::to" && step.first().mean_step.host_transfers > 0};
   return {FindingKind::HostSync, wait, faster("sync", Estimate::exactly(kGone))};
 }
 

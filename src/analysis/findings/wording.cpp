@@ -18,9 +18,10 @@ constexpr Wordings kGpuLaunchAdvice{
     "Replay the step from CUDA graphs: torch.compile(mode=\"reduce-overhead\"), or torch.cuda.graph.",
     "Compile the step into fewer launches with jit_compile=True.",
     "Put one jax.jit around the whole step, or lax.scan over several steps."};
-constexpr Wordings kCpuLaunchAdvice{"Compile the model with torch.compile, which dispatches once for many operators.",
-                                    "Run more in each call: tf.function, or Keras's steps_per_execution.",
-                                    "Put one jax.jit around the whole step."};
+constexpr Wordings kCpuLaunchAdvice{
+    "Compile the model with torch.compile, which dispatches once for many operators.",
+    "Run more in each call: tf.function, or Keras's steps_per_execution.",
+    "Put one jax.jit around the whole step if it has none, and read no value back in each step."};
 
 Wordings communication_advice(const CommunicationWait& wait) {
   using enum CommunicationWait::Remedy;
@@ -83,7 +84,7 @@ struct Explainer {
                                       per_step(step.lines[Line::Input]));
     if (wait.usual) message += fmt::format(", but only {} in the median step", format_time(*wait.usual));
     std::string advice = "Double the DataLoader's num_workers, if there are cores for them.";
-    if (wait.usual) advice = "Set persistent_workers=True, and raise prefetch_factor to absorb slow batches.";
+    if (wait.usual) advice = "If that step starts an epoch, set persistent_workers=True. Otherwise double num_workers.";
     if (wait.in_process) {
       message += ". The data is loaded in the training process itself";
       advice = fmt::format("Give the DataLoader workers: num_workers={}.", wait.workers);
@@ -94,13 +95,11 @@ struct Explainer {
   }
 
   Text operator()(const LaunchWait& wait) const {
-    const Nanoseconds time = step.lines[Line::Launching] + step.lines[Line::Python];
-    std::string message = on_gpu ? fmt::format("The {} waits {} for the host", processor, per_step(time))
-                                 : fmt::format("Framework overhead takes {}", per_step(time));
-    message += fmt::format(": {} {} {} and {} in Python", format_time(step.lines[Line::Launching]),
-                           on_gpu ? "launching" : "dispatching",
-                           counted(std::llround(first.mean_step.launches), on_gpu ? "kernel" : "operator"),
-                           format_time(step.lines[Line::Python]));
+    const std::string calls = counted(std::llround(first.mean_step.launches), on_gpu ? "kernel" : "operator");
+    const Nanoseconds idle = step.lines[Line::Launching] + step.lines[Line::Python];
+    std::string message = on_gpu ? fmt::format("The host takes {} to launch {}", per_step(wait.dispatch), calls)
+                                 : fmt::format("Framework overhead takes {} for {}", per_step(wait.dispatch), calls);
+    if (on_gpu && idle > 0) message += fmt::format(", and the {} waits {} for the host", processor, format_time(idle));
     if (wait.cause != nullptr) message += ", mostly in " + wait.cause->name;
     if (step.profile.replay.profiler > 0) {
       message += fmt::format(". About {} of that is profiler overhead, which the gain leaves out",
@@ -111,6 +110,7 @@ struct Explainer {
     if (wait.in_setup) return text(message, kSetupAdvice);
     if (step.recompiles())
       return text(message, "Once the shapes are fixed, replay the step from a CUDA graph (torch.cuda.graph).");
+    if (wait.has_graphs) return text(message, "The job replays CUDA graphs already; capture more of the step in each.");
     return text(message, on_gpu ? kGpuLaunchAdvice : kCpuLaunchAdvice);
   }
 
@@ -147,10 +147,14 @@ struct Explainer {
                         [](const SyncRow& row) {
                           return row.source.empty() ? row.name : fmt::format("{} ({})", row.name, row.source);
                         }));
+    if (wait.in_setup) return text(message, kSetupAdvice);
+    if (wait.on_purpose && first.framework == Framework::PyTorch)
+      return text(message,
+                  "Remove torch.cuda.synchronize() from the loop, unless it is only there for this recording.");
     if (wait.uploads)
       return text(message,
                   "Copy batches from pinned memory with non_blocking=True, and read no value back in the loop.");
-    return text(message, wait.in_setup ? kSetupAdvice : kAdvice);
+    return text(message, kAdvice);
   }
 
   Text operator()(const TransferWait& wait) const {

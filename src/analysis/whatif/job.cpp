@@ -32,8 +32,7 @@ bool is_dispatch(const Activity& activity) {
 }
 
 bool is_long_python(const Activity& activity) {
-  return activity.line == Line::Python && activity.phase != Phase::Backward &&
-         !activity.has(mark::kBrief | mark::kCompilation);
+  return activity.line == Line::Python && !activity.has(mark::kBrief | mark::kCompilation);
 }
 
 Job::Job(std::span<const RankProfile> ranks, std::vector<RankTasks> tasks)

@@ -70,7 +70,7 @@ class Job {
 /// Host time that goes into dispatching operators and launching kernels, with the Python that leads from one to the
 /// next.
 bool is_dispatch(const Activity& activity);
-/// Python that does something of its own. In a backward pass, such time is more likely a wait for a CPU or a backend.
+/// Python that does something of its own.
 bool is_long_python(const Activity& activity);
 
 }  // namespace eaves::analysis

@@ -68,6 +68,18 @@ double Predictor::most_gain(const Shifts& shifts) const {
   return gain;
 }
 
+double Predictor::device_compute(const Shifts& shifts) const {
+  double time = 0;
+  for (const JobRank& rank : job_.ranks()) {
+    for (Index at = 0; at < rank.tasks.activities.size(); ++at) {
+      if (rank.tasks.activities[at].line != Line::Compute) continue;
+      time += rank.a_step(static_cast<double>(rank.tasks.usage[at].time)) *
+              shifts.of_activities[rank.first_activity + at].scale.low;
+    }
+  }
+  return time / static_cast<double>(job_.ranks().size());
+}
+
 Estimate Predictor::step(const Scenario& change, const Shifts& shifts, const Playback& likely) const {
   Estimate step = Estimate::exactly(likely.step);
   const Effects likely_effects = effects(shifts, &Estimate::likely);
@@ -93,8 +105,9 @@ Estimate Predictor::step(const Scenario& change, const Shifts& shifts, const Pla
   const double gain = std::abs(baseline_ - likely.step);
   const double margin =
       std::clamp(gains.size() > 1 ? student_margin(gains) : 0, kLeastSpread * gain, kMostSpread * gain);
-  return {std::min(step.low, std::max(step.likely - margin, step.likely / 2)), step.likely,
-          std::max(step.high, step.likely + margin)};
+  const double floor = std::max(step.likely / 2, device_compute(shifts));
+  return {std::min(step.low, std::max(step.likely - margin, floor)), step.likely,
+          std::max({step.high, step.likely + margin, baseline_ * shifts.hidden_loader_scale})};
 }
 
 }  // namespace eaves::analysis

@@ -22,6 +22,9 @@ class Predictor {
   [[nodiscard]] Estimate step(const Scenario& change, const Shifts& shifts, const Playback& likely) const;
 
  private:
+  /// The least that the mean rank still computes in a step.
+  [[nodiscard]] double device_compute(const Shifts& shifts) const;
+
   const Job& job_;
   Effects unprofiled_;
   double baseline_ = 0;

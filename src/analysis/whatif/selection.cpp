@@ -139,7 +139,9 @@ class Pattern {
       from = source.file.find('/', from);
       if (from != std::string::npos) ++from;
     }
-    return matches(source.function);
+    // Tracebacks and editors give a longer path than the one that was recorded.
+    const std::string_view given = glob_;
+    return given.ends_with('/' + source.place()) || given.ends_with('/' + source.file) || matches(source.function);
   }
 
  private:

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "eaves/base/text.h"
 #include "eaves/cost/retiming.h"
 #include "retimed_rows.h"
 #include "selection.h"
@@ -51,6 +52,8 @@ void apply(const Job& job, const Speedup& speedup, Shifts& shifts) {
     }
     multiply(shift.scale, own);
   }
+  if (to_lower(speedup.what) == "input" && scale.high > 1 && job.ranks().front().tasks.loader_hidden)
+    shifts.hidden_loader_scale = scale.high;
   if (!takes_time) add_assumption(shifts, fmt::format("The recorded steps spend no time in '{}'.", speedup.what));
 }
 
@@ -140,7 +143,10 @@ Shifts shifts_of(const Job& job, const Scenario& change) {
   if (change.empty()) return shifts;
   const JobRank& first = job.ranks().front();
   if (first.tasks.loader_hidden)
-    add_assumption(shifts, "The loader's workers keep up, as they did in most recorded steps.");
+    add_assumption(shifts, shifts.hidden_loader_scale > 0
+                               ? "The loader's workers kept up, so their pace is unknown. The range allows for their "
+                                 "having had no time to spare."
+                               : "The loader's workers keep up, as they did in most recorded steps.");
   if (first.profile->world_size > std::ssize(job.ranks()))
     add_assumption(shifts, "The ranks that have no trace change as these do.");
   return shifts;

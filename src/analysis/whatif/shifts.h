@@ -21,6 +21,8 @@ struct Shifts {
   std::vector<std::string> assumptions;
   const RankProfile* unmovable =
       nullptr;  ///< A rank whose work cannot be moved to the other GPU, as too little is known.
+  /// Workers that kept up may have only just done so. If they get slower, the step may grow by this factor; else 0.
+  double hidden_loader_scale = 0;
 };
 
 /// Throws UsageError as `select` does.

@@ -32,7 +32,7 @@ Item item_of(const Finding& finding, Nanoseconds step, bool with_arguments) {
             finding.advice};
   const Gain& gain = *finding.gain;
   std::string advice = fmt::format("{} Range: {}", finding.advice, range_of(gain));
-  if (with_arguments) advice += fmt::format(" (`eaves whatif {}`)", process::shell_line(gain.whatif));
+  if (with_arguments) advice += fmt::format(", from `eaves whatif {}`", process::shell_line(gain.whatif));
   return {format_time(gain.likely), format_share(fraction_of(gain.likely, step)) + " of a step", with_source(finding),
           advice + '.'};
 }

@@ -18,11 +18,18 @@ using namespace render;
 
 constexpr auto kShowParts = std::to_array<std::string_view>({"before", "after"});
 
+bool changes_nothing(const WhatIf& result) {
+  const auto before = static_cast<double>(result.recorded.replay.replayed);
+  return std::max(before - result.step.low, result.step.high - before) <= 0.001 * before;
+}
+
 std::string headline_of(const WhatIf& result) {
   const Replay& replay = result.recorded.replay;
   const std::string_view what =
       result.recorded.ranks.front().step_source == StepSource::None ? "the recording" : "a step";
   if (result.change.empty()) return fmt::format("With no change, {} takes {}.", what, format_time(replay.replayed));
+  if (changes_nothing(result))
+    return fmt::format("Estimate: no change, as {} still takes {}.", what, format_time(replay.replayed));
   const double gain = static_cast<double>(replay.replayed) - result.step.likely;
   const double share = replay.replayed > 0 ? gain / static_cast<double>(replay.replayed) : 0;
   return fmt::format("Estimate: {} takes {} ({} to {}) instead of {}, {}.", what, format_time(result.step.likely),
@@ -100,7 +107,10 @@ render::Document document_of(const analysis::WhatIf& result) {
                     path("What limits the job now", result.recorded.replay.critical_path), 200},
                    {"assumptions", "Assumptions", [&result](Writer& out) { assumptions_section(out, result); }},
                    more_section(kShowParts)},
-      .summary = {{"kinds"}, {"after", 6}, {"assumptions"}, {"more"}}};
+      .summary = {{changes_nothing(result) ? "assumptions" : "kinds"},
+                  {"after", 6},
+                  {changes_nothing(result) ? "kinds" : "assumptions"},
+                  {"more"}}};
 }
 
 }  // namespace eaves::report

@@ -180,3 +180,22 @@ def test_devices_are_recognised(profiles):
         assert device in profiles[name]["ranks"][0]["roofline"]["device"]
     assert profiles["mi300-qwen"]["ranks"][0]["gpus"][0]["device"] == "gpu:0"
     assert "--gpu" in profiles["mi250-minitoy"]["ranks"][0]["roofline"]["no_roof_reason"]
+
+
+def test_advice_reads_the_trace(profiles):
+    def advice(name):
+        profile = profiles[name]
+        return " ".join(each["advice"] for each in profile["findings"] + profile.get("headroom", []))
+
+    assert "multiples of 64" not in advice("jax-te-fused-attn")
+    assert "Record after warm-up" in advice("a100-alexnet-sync")
+    assert "CUDA graphs" not in advice("a100-alexnet-sync")
+    assert ".item()" not in advice("a100-alexnet-sync") + advice("mi300-compile-triton")
+    assert "Python" in profiles["tf-gpu-multiworker"]["findings"][0]["message"]
+
+
+def test_no_range_goes_below_the_compute_that_is_left(eaves, shared):
+    result = eaves.json("whatif", shared / "traces/a100-ddp-ncclargs", "--faster", "host=inf")
+    compute = sum(entry["time_us"] for entry in result["critical_path"] if entry["kind"] == "compute")
+    assert compute > 30_000
+    assert result["step_low_us"] >= 0.99 * compute

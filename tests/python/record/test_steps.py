@@ -288,6 +288,30 @@ def test_skips_as_asked(warm_profile, tmp_path, skip):
     assert len(trace.facts["unprofiled_step_us"]) == max(0, skip - 2)
 
 
+def test_warm_up_outlasts_the_batches_that_workers_made_as_the_profiler_started(warm_profile, tmp_path):
+    body = """
+        import time
+
+        class Slow(torch.utils.data.Dataset):
+            def __len__(self):
+                return 100
+
+            def __getitem__(self, index):
+                time.sleep(0.15)
+                return x
+
+        model = net()
+        optimizer = torch.optim.SGD(model.parameters(), 0.1)
+        batches = iter(torch.utils.data.DataLoader(Slow(), num_workers=1, prefetch_factor=7))
+        time.sleep(1.5)
+        for batch in batches:
+            model(batch).sum().backward()
+            optimizer.step()
+        """
+    warm_profile(body)
+    assert Trace(tmp_path).step_numbers[0] >= 8
+
+
 def test_warm_up_outlasts_a_scalers_skipped_updates(warm_profile, tmp_path):
     body = """
         model, scaler = net(), torch.amp.GradScaler("cpu")
