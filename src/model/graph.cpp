@@ -112,4 +112,20 @@ std::int64_t parameter_count(const Graph& graph) {
   return count;
 }
 
+std::int64_t active_parameter_count(const Graph& graph) {
+  std::int64_t count = parameter_count(graph);
+  for (const Node& node : graph.nodes) {
+    const Shape& copies = graph.values[node.outputs.front()].shape;
+    if (node.op != kExpertLinear || copies.size() < 2) continue;
+    for (const NodeArgument& argument : node.arguments) {
+      for (const int index : argument.values) {
+        const Value& stack = graph.values[index];
+        if (stack.role != Role::Parameter || stack.shape.empty() || stack.shape[0] <= copies.end()[-2]) continue;
+        count -= bounded_count(stack.shape) / stack.shape[0] * (stack.shape[0] - copies.end()[-2]);
+      }
+    }
+  }
+  return count;
+}
+
 }  // namespace eaves::model

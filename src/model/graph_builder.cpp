@@ -25,7 +25,7 @@ NodeArgument literal(const Shape& integers) {
 GraphBuilder::GraphBuilder(std::string name, DType dtype) : graph_{.name = std::move(name)}, dtype_(dtype) {}
 
 int GraphBuilder::source(Role role, std::string name, Shape shape, DType dtype) {
-  graph_.values.push_back({std::move(name), role, dtype, std::move(shape), role == Role::Parameter});
+  graph_.values.push_back({std::move(name), role, dtype, std::move(shape), role == Role::Parameter && trainable_});
   return static_cast<int>(graph_.values.size()) - 1;
 }
 
@@ -85,11 +85,14 @@ int GraphBuilder::linear_with(const std::string& path, int x, int weight, NodeAr
   return call("linear", {tensor(x), tensor(weight), std::move(bias)}, to);
 }
 
-Graph GraphBuilder::finish(int scores, int labels) && {
+int GraphBuilder::cross_entropy(int scores, int labels) {
   enter("", "");
-  graph_.outputs = {
-      call("cross_entropy_loss",
-           {tensor(scores), tensor(labels), literal("None"), literal("1"), literal("-100"), literal("0.0")}, {})};
+  return call("cross_entropy_loss",
+              {tensor(scores), tensor(labels), literal("None"), literal("1"), literal("-100"), literal("0.0")}, {});
+}
+
+Graph GraphBuilder::finish(int loss) && {
+  graph_.outputs = {loss};
   check_graph(graph_, graph_.name);
   return std::move(graph_);
 }

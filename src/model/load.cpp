@@ -34,7 +34,7 @@ bool is_folder(const fs::path& path) {
   return fs::is_directory(path, ignored);
 }
 
-bool is_bundled(const std::string& model) { return std::ranges::count(kBundledModels, to_lower(model)) > 0; }
+bool is_bundled(const std::string& model) { return std::ranges::count(bundled_models(), to_lower(model)) > 0; }
 
 // A checkpoint's folder comes before a bundled name, but one that merely has the same name does not, nor does the
 // cache.
@@ -140,6 +140,12 @@ Graph from_file(const fs::path& path, const ModelRequest& request) {
 
 }  // namespace
 
+std::vector<std::string> bundled_models() {
+  std::vector<std::string> names = TransformerConfig::bundled_names();
+  names.insert(names.begin(), {"alexnet", "resnet50"});
+  return names;
+}
+
 std::int64_t default_sequence(const TransformerConfig& config) {
   return std::min(config.positions, kLongestDefaultSequence);
 }
@@ -175,7 +181,7 @@ Graph load_model(const ModelRequest& request) {
   throw Error(
       fmt::format("{}: no such file or bundled model. A model is file.py:function, a graph saved by eaves.export, a "
                   "config.json or its folder, a name in Hugging Face's cache, or one of {}",
-                  model, fmt::join(kBundledModels, ", ")));
+                  model, fmt::join(bundled_models(), ", ")));
 }
 
 }  // namespace eaves::model

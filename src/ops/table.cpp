@@ -30,9 +30,9 @@ std::string_view without_underscore(std::string_view name) {
 std::span<const NamedRow> named_rows() {
   static const auto all = [] {
     std::vector<NamedRow> entries;
-    for (const auto rows : {attention_rows(), contraction_rows(), convolution_rows(), foreach_rows(), gather_rows(),
-                            normalization_rows(), pointwise_rows(), pooling_rows(), recurrent_rows(), reduction_rows(),
-                            tensorflow_rows(), view_rows(), wrapper_rows(), xla_rows()}) {
+    for (const auto rows : {attention_rows(), contraction_rows(), convolution_rows(), foreach_rows(), fused_rows(),
+                            gather_rows(), normalization_rows(), pointwise_rows(), pooling_rows(), recurrent_rows(),
+                            reduction_rows(), tensorflow_rows(), view_rows(), wrapper_rows(), xla_rows()}) {
       for (const Row& row : rows) {
         std::string_view names = row.names;
         const std::string space(contains(names, ":: ") ? take_word(names) : "");

@@ -37,6 +37,7 @@ std::span<const Row> attention_rows();
 std::span<const Row> contraction_rows();
 std::span<const Row> convolution_rows();
 std::span<const Row> foreach_rows();
+std::span<const Row> fused_rows();
 std::span<const Row> gather_rows();
 std::span<const Row> normalization_rows();
 std::span<const Row> pointwise_rows();

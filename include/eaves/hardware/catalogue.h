@@ -25,6 +25,7 @@ struct Device {
   Provenance usable_provenance = Provenance::Measured;
   std::string usable_source;
 
+  std::string architecture;
   int multiprocessors = 0;  ///< SMs, or compute units.
   int compute_major = 0;
   int compute_minor = 0;

@@ -55,6 +55,7 @@ struct Ceilings {
   std::optional<Bytes> memory_bytes;
   std::vector<CacheCeiling> caches;  ///< Innermost first. Only a measured CPU has them.
   bool maybe_low = false;            ///< They were measured on a busy machine.
+  std::string architecture;          ///< A catalogue GPU's: "hopper", "blackwell-ultra", "cdna3".
 };
 
 /// The roof for work of this kind, or nothing when it is unknown. The result names the unit that sets the roof:

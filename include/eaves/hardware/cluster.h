@@ -47,6 +47,7 @@ struct NodeLinks : ClusterLink {
   int peers = 0;                  ///< With no switch: how many other devices the links are divided among.
   int island = 0;  ///< If the links join only some consecutive devices (a PCIe switch, an NVLink bridge): how many.
   double island_bytes_per_second = 0;  ///< Out of one island, shared by its devices.
+  int domain = 0;  ///< If the links join the devices of several nodes, as in an NVL72 rack: how many devices.
 };
 
 /// The rate is that of one NIC.
@@ -70,6 +71,7 @@ struct Cluster {
   NodeNetwork network;
   /// Where figures come from, by the file's name for them: "intra.bandwidth" to "datasheet: ...".
   std::map<std::string, std::string> sources;
+  std::string like;  ///< The catalogue GPU that `device` is a variant of.
 
   [[nodiscard]] int devices() const { return nodes * per_node; }
 };
@@ -90,6 +92,9 @@ Cluster ideal_cluster(const Ceilings& device, int nodes, int per_node, double in
 void set_gpu(Cluster& cluster, std::string_view gpu);
 /// Uses the first `per_node` devices of each node, with the NICs that they reach.
 void set_per_node(Cluster& cluster, int per_node);
+/// How many consecutive devices the fast links join: a node's, or more in an NVLink domain. A job takes equally many
+/// nodes from each domain, so 256 devices use 64 of each rack's 72.
+int linked_devices(const Cluster& cluster);
 /// How many sets of NICs a node has, each reached by its own `shared_by` devices.
 int nic_sets(const Cluster& cluster);
 

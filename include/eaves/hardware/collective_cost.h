@@ -17,7 +17,7 @@ enum class CollectiveMethod : std::uint8_t {
   OneCall,  ///< One call to the backend, which picks its own algorithm: what a benchmark measures.
 };
 
-enum class CollectiveAlgorithm : std::uint8_t { Ring, Tree, SwitchReduction, Direct };
+enum class CollectiveAlgorithm : std::uint8_t { Ring, Tree, SwitchReduction, Direct, Pat };
 
 /// Members of a group differ in (device / stride) % size. Axes need not line up with nodes, nor be powers of two.
 struct GroupAxis {

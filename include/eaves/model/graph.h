@@ -56,7 +56,13 @@ struct Graph {
   };
   /// What the forward pass leaves in buffers that it writes to, such as a count of batches. No node need use it.
   std::vector<Update> updates;
+  std::vector<std::string> notes;  ///< What it leaves out of the model that the user named. They are not stored.
 };
+
+// A mixture of experts in a graph that is built from a config: tokens go to their experts, and come back.
+inline constexpr std::string_view kDispatch = "eaves::dispatch";
+inline constexpr std::string_view kExpertLinear = "eaves::expert_linear";
+inline constexpr std::string_view kCombine = "eaves::combine";
 
 /// Reads what `eaves.export` wrote. Throws Error, starting with `source`, for anything that `check_graph` refuses too.
 Graph parse_graph(std::string_view text, std::string_view source);
@@ -67,5 +73,7 @@ void check_graph(const Graph& graph, std::string_view source);
 
 /// Frozen ones included.
 std::int64_t parameter_count(const Graph& graph);
+/// The same without the experts that one token does not go to.
+std::int64_t active_parameter_count(const Graph& graph);
 
 }  // namespace eaves::model

@@ -26,6 +26,8 @@ class GraphBuilder {
     return source(Role::Parameter, std::move(name), std::move(shape), dtype_);
   }
 
+  /// Whether the next parameters are trained.
+  void set_trainable(bool trainable) { trainable_ = trainable; }
   /// The module that the next nodes belong to.
   void enter(std::string path, std::string_view type);
   /// An ATen operator unless `op` has a namespace. Its output has the type of its first argument, unless one is given.
@@ -41,12 +43,14 @@ class GraphBuilder {
   int linear(const std::string& path, int x, std::int64_t features, bool bias);
   int linear_with(const std::string& path, int x, int weight, NodeArgument bias);
 
-  /// Ends with the mean loss of `scores`, whose classes are dimension 1.
-  Graph finish(int scores, int labels) &&;
+  /// The mean loss of `scores`, whose classes are dimension 1.
+  int cross_entropy(int scores, int labels);
+  Graph finish(int loss) &&;
 
  private:
   Graph graph_;
   DType dtype_;
+  bool trainable_ = true;
   std::string module_;
   std::string module_type_;
   std::map<std::string, int, std::less<>> counts_;

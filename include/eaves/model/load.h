@@ -1,19 +1,17 @@
 // From what a user names as MODEL to its graph.
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
-#include <string_view>
+#include <vector>
 
 #include "eaves/model/graph.h"
 #include "eaves/model/transformer.h"
 
 namespace eaves::model {
 
-inline constexpr auto kBundledModels =
-    std::to_array<std::string_view>({"alexnet", "resnet50", "gpt2", "llama3-8b", "llama3-70b"});
+std::vector<std::string> bundled_models();
 
 struct ModelRequest {
   /// `file.py:function`, a graph saved by `eaves.export`, a config.json or its folder, OWNER/NAME of one in Hugging

@@ -37,7 +37,7 @@ Candidates candidates_for(const Option& option) {
 
 Candidates operands_of(const Command& command) {
   if (command.operand_name == "SHELL") return {{"bash", "fish", "zsh"}};
-  if (command.operand_name == "MODEL") return {{model::kBundledModels.begin(), model::kBundledModels.end()}, true};
+  if (command.operand_name == "MODEL") return {model::bundled_models(), true};
   if (command.operand_name == "KIND") {
     Candidates kinds;
     for (const CollectiveKind kind : kCollectiveKinds) kinds.words.emplace_back(to_string(kind));

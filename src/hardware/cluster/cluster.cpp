@@ -48,7 +48,17 @@ Cluster ideal_cluster(const Ceilings& device, int nodes, int per_node, double in
 void set_gpu(Cluster& cluster, std::string_view gpu) {
   const Device& device = find_device(gpu);
   cluster.gpu = device.id;
+  cluster.like.clear();
   cluster.device = ceilings_of(device);
+}
+
+int linked_devices(const Cluster& cluster) {
+  const int nodes = std::clamp(cluster.intra.domain / cluster.per_node, 1, cluster.nodes);
+  // A count with no large divisor fills each domain but the last.
+  for (int equal = nodes; 2 * equal > nodes; --equal) {
+    if (cluster.nodes % equal == 0) return equal * cluster.per_node;
+  }
+  return nodes * cluster.per_node;
 }
 
 int nic_sets(const Cluster& cluster) {
@@ -57,6 +67,8 @@ int nic_sets(const Cluster& cluster) {
 
 void set_per_node(Cluster& cluster, int per_node) {
   const int sets_before = nic_sets(cluster);
+  const std::int64_t domain = std::int64_t{cluster.intra.domain} / cluster.per_node * per_node;
+  cluster.intra.domain = static_cast<int>(std::min<std::int64_t>(domain, kMostDevices));
   cluster.per_node = per_node;
   const std::int64_t nics = std::int64_t{cluster.network.nics} * nic_sets(cluster) / sets_before;
   cluster.network.nics = static_cast<int>(std::clamp<std::int64_t>(nics, 1, kMostDevices));
@@ -70,9 +82,16 @@ double inter_bytes_per_second(const Cluster& cluster) {
 
 std::string describe(const Cluster& cluster) {
   std::string text = fmt::format("{} x {} {}", cluster.nodes, cluster.per_node, cluster.device.name);
-  if (cluster.per_node > 1)
-    text += fmt::format(", {} inside a node", format_si(intra_bytes_per_second(cluster), "B/s"));
-  if (cluster.nodes > 1) text += fmt::format(", {} between nodes", format_si(inter_bytes_per_second(cluster), "B/s"));
+  const int linked = linked_devices(cluster);
+  const bool racks = linked > cluster.per_node;
+  if (linked > 1) {
+    text += fmt::format(", {} inside {}", format_si(intra_bytes_per_second(cluster), "B/s"),
+                        racks ? fmt::format("a domain of {}", linked) : "a node");
+  }
+  if (cluster.devices() > linked) {
+    text += fmt::format(", {} {}", format_si(inter_bytes_per_second(cluster), "B/s"),
+                        racks ? "a node between domains" : "between nodes");
+  }
   return text;
 }
 

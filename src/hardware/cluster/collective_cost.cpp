@@ -77,6 +77,15 @@ AlgorithmLoad tree(double bytes, const GroupLayout& layout, bool in_switch) {
           .network_rate = in_switch ? 1 : nccl::kTreeRate};
 }
 
+/// Parallel aggregated trees: an all-gather or a reduce-scatter with one member a node, in doubling steps.
+AlgorithmLoad pat(Kind kind, double bytes, const GroupLayout& layout) {
+  AlgorithmLoad traffic = ring(kind, bytes, layout);
+  traffic.algorithm = Algorithm::Pat;
+  traffic.network_hops = std::ceil(std::log2(layout.nodes));
+  traffic.network_rate = nccl::kPatRate;
+  return traffic;
+}
+
 /// Two stages of a pipeline take as long as the slower, and a little longer when they are close, because each then
 /// stalls the other at times.
 double overlapped(double first, double second) {
@@ -132,7 +141,9 @@ CollectiveCost price(const Cluster& cluster, Kind kind, const AlgorithmLoad& tra
   if (cluster.backend == Backend::Nccl) {
     const Duration bulk = bulk_protocol(cluster, traffic, transfer);
     time.growing /= nccl::kLowLatencyRate;
-    if (traffic.algorithm == Algorithm::SwitchReduction || bulk.total() < time.total()) time = bulk;
+    const bool is_pat = traffic.algorithm == Algorithm::Pat;
+    if (is_pat || traffic.algorithm == Algorithm::SwitchReduction || bulk.total() < time.total()) time = bulk;
+    if (is_pat) time.fixed += nccl::kPatMemberSeconds * layout.members;
   }
   time.fixed += cluster.launch_seconds;
   const double enqueue = cluster.backend == Backend::Nccl ? cluster.enqueue_seconds * layout.most_local : 0;
@@ -158,7 +169,11 @@ CollectiveCost flat(const Cluster& cluster, Kind kind, double bytes, const Group
 
 CollectiveCost one_call(const Cluster& cluster, Kind kind, double bytes, const GroupLayout& layout) {
   CollectiveCost best = flat(cluster, kind, bytes, layout);
-  if (cluster.backend != Backend::Nccl || kind != Kind::AllReduce) return best;
+  if (cluster.backend != Backend::Nccl) return best;
+  if ((kind == Kind::AllGather || kind == Kind::ReduceScatter) && layout.nodes == layout.members) {
+    return faster(best, price(cluster, kind, pat(kind, bytes, layout), layout));
+  }
+  if (kind != Kind::AllReduce) return best;
   if (layout.nodes > 1) best = faster(best, price(cluster, kind, tree(bytes, layout, false), layout));
   if (cluster.intra.switch_reduction && layout.fewest_local > 2 && layout.island.ring == 0) {
     best = faster(best, price(cluster, kind, tree(bytes, layout, true), layout));

@@ -8,6 +8,7 @@
 #include "eaves/base/quantity.h"
 #include "eaves/base/stored.h"
 #include "eaves/base/text.h"
+#include "eaves/hardware/catalogue.h"
 
 namespace eaves {
 namespace {
@@ -52,12 +53,13 @@ void read_link_behaviour(const JsonField& section, ClusterLink& link) {
 
 void read_intra(const JsonField& section, NodeLinks& links) {
   section.allow_only({"bandwidth", "efficiency", "latency_us", "collective_efficiency", "switch_reduction", "peers",
-                      "island", "island_bandwidth"});
+                      "island", "island_bandwidth", "domain"});
   if (section["bandwidth"].present()) links.bytes_per_second = bandwidth_in(section["bandwidth"]);
   read_link_behaviour(section, links);
   links.switch_reduction = section["switch_reduction"].flag(links.switch_reduction);
   read_count(section["peers"], links.peers, 0);
   read_count(section["island"], links.island, 0);
+  read_count(section["domain"], links.domain, 0);
   const bool needed = links.island > 0 && links.island_bytes_per_second == 0;
   if (const JsonField rate = section["island_bandwidth"]; needed || rate.present())
     links.island_bytes_per_second = bandwidth_in(rate);
@@ -72,14 +74,25 @@ void read_network(const JsonField& section, int per_node, NodeNetwork& network) 
   read_link_behaviour(section, network);
 }
 
-void read_peaks(const JsonField& table, ComputeUnit unit, std::vector<Peak>& peaks) {
+void read_peaks(const JsonField& table, ComputeUnit unit, Ceilings& device) {
   for (const std::string& precision : table.keys()) {
     const bool tf32 = precision == "tf32";
-    Peak peak{tf32 ? DType::Float32 : parse_dtype(precision), unit, tf32, 0, Provenance::Measured, "cluster file"};
+    Peak peak{tf32 ? DType::Float32 : parse_dtype(precision), unit, tf32, 0, device.provenance, "cluster file"};
     if (peak.dtype == DType::Unknown) table[precision].refuse("is not a data type such as fp32, fp64 or bf16");
     read_factor(table[precision], peak.flops_per_second, 1e12, "GFLOP/s, as a positive number");
     peak.flops_per_second *= 1e9;
-    if (peak.flops_per_second > 0) peaks.push_back(std::move(peak));
+    if (peak.flops_per_second == 0) continue;
+    std::erase_if(device.peaks,
+                  [&](const Peak& old) { return old.dtype == peak.dtype && old.unit == unit && old.tf32 == tf32; });
+    device.peaks.push_back(std::move(peak));
+  }
+}
+
+const Device& device_named(const JsonField& field) {
+  try {
+    return find_device(field.text());
+  } catch (const UsageError&) {
+    field.must_be("one GPU of the catalogue, as `eaves machine --list-gpus` names them");
   }
 }
 
@@ -115,15 +128,19 @@ void read_sources(const JsonField& root, std::map<std::string, std::string>& sou
 }  // namespace
 
 Ceilings read_cluster_device(const JsonField& section) {
-  section.allow_only({"name", "threads", "memory_bytes", "memory_bandwidth", "gflops", "matrix_gflops"});
-  Ceilings device{.name = section["name"].text("device"), .provenance = Provenance::Measured};
+  section.allow_only({"like", "name", "threads", "memory_bytes", "memory_bandwidth", "gflops", "matrix_gflops"});
+  Ceilings device{.name = "device", .provenance = Provenance::Measured};
+  const bool variant = section["like"].present();
+  if (variant) device = ceilings_of(device_named(section["like"]));
+  device.name = section["name"].text(device.name);
   if (section["threads"].present()) read_count(section["threads"], device.threads.emplace());
-  read_peaks(section["gflops"], ComputeUnit::Vector, device.peaks);
-  read_peaks(section["matrix_gflops"], ComputeUnit::Matrix, device.peaks);
+  read_peaks(section["gflops"], ComputeUnit::Vector, device);
+  read_peaks(section["matrix_gflops"], ComputeUnit::Matrix, device);
   if (device.peaks.empty()) section["gflops"].must_be(R"(the peak of each data type, as in {"fp32": 100})");
-  device.bytes_per_second = bandwidth_in(section["memory_bandwidth"]);
+  if (const JsonField rate = section["memory_bandwidth"]; !variant || rate.present())
+    device.bytes_per_second = bandwidth_in(rate);
   const JsonField memory = section["memory_bytes"];
-  device.memory_bytes = parse_bytes(memory.spelling());
+  if (!variant || memory.present()) device.memory_bytes = parse_bytes(memory.spelling());
   if (device.memory_bytes < 1 << 20) memory.must_be(R"(a size of 1MiB or more, in bytes or as in "16GiB")");
   return device;
 }
@@ -149,6 +166,7 @@ Cluster read_cluster_members(const JsonField& root,
   if (root["device"].present()) {
     cluster.gpu.clear();
     cluster.device = read_cluster_device(root["device"]);
+    cluster.like = root["device"]["like"].present() ? device_named(root["device"]["like"]).id : "";
   }
   cluster.name = root["name"].text(cluster.name);
   read_count(root["nodes"], cluster.nodes);
@@ -183,6 +201,7 @@ Cluster read_cluster(const Json& document, std::string_view source) {
   Cluster cluster = read_cluster_members(root, [&](const std::string& preset, const std::string& gpu) {
     if (!preset.empty()) return cluster_preset(preset);
     if (!gpu.empty()) return usual_cluster(gpu);
+    if (root["device"]["like"].present()) return usual_cluster(device_named(root["device"]["like"]).id);
     if (!root["device"].present())
       root["gpu"].must_be(R"(a name such as "h100-sxm-80gb", unless the file has a device or a preset)");
     // Nothing tells what joins unknown devices, so both rates are required.

@@ -63,9 +63,9 @@ void for_each_run(std::span<const int> members, const auto& place, const auto& v
 class LoadCounter {
  public:
   LoadCounter(const Cluster& cluster, int devices, int members)
-      : per_node_(cluster.per_node),
+      : per_node_(linked_devices(cluster)),
         shared_by_(cluster.network.shared_by),
-        island_(cluster.intra.island > 0 ? cluster.intra.island : cluster.per_node),
+        island_(cluster.intra.island > 0 ? cluster.intra.island : per_node_),
         layout_{.members = members, .fewest_local = members},
         nodes_(static_cast<std::size_t>(devices)),
         nics_(nodes_.size()),
@@ -138,7 +138,7 @@ GroupLayout count_layout(const Cluster& cluster, const std::vector<GroupAxis>& a
   const std::int64_t extent = std::int64_t{outermost.size} * outermost.stride;
   // The pattern repeats where a block of groups and a node next end together. Devices past the last block are idle.
   const auto devices =
-      static_cast<int>(std::min(std::lcm(extent, cluster.per_node), cluster.devices() / extent * extent));
+      static_cast<int>(std::min(std::lcm(extent, linked_devices(cluster)), cluster.devices() / extent * extent));
 
   LoadCounter counter(cluster, devices, static_cast<int>(offsets.size()));
   std::vector<int> group(offsets.size());
@@ -148,7 +148,10 @@ GroupLayout count_layout(const Cluster& cluster, const std::vector<GroupAxis>& a
     std::ranges::transform(offsets, group.begin(), [&](int offset) { return first + offset; });
     counter.count(group);
   }
-  return counter.result();
+  GroupLayout layout = counter.result();
+  const double share = static_cast<double>(cluster.per_node) / linked_devices(cluster);
+  layout.node = {layout.node.ring * share, layout.node.exchange * share, layout.node.shift * share};
+  return layout;
 }
 
 }  // namespace
@@ -175,7 +178,7 @@ GroupLayout group_layout(const Cluster& cluster, std::span<const GroupAxis> axes
   const auto splits = [](const GroupAxis& axis) { return axis.size != 1; };
   if (std::ranges::none_of(axes, splits)) return {};
 
-  key = {cluster.nodes, cluster.per_node, cluster.network.shared_by, cluster.intra.island};
+  key = {cluster.nodes, cluster.per_node, cluster.network.shared_by, cluster.intra.island, cluster.intra.domain};
   for (const GroupAxis& axis : axes) {
     key.push_back(axis.size);
     key.push_back(axis.stride);

@@ -14,6 +14,7 @@ struct LinkLoad {
   double shift = 0;     ///< Each member sends to the next.
 };
 
+/// An NVLink domain counts as one node, except that the load in `node` is one real node's share.
 struct GroupLayout {
   int members = 1;
   int nodes = 1;       ///< The most that one group touches.

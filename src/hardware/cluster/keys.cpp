@@ -47,6 +47,9 @@ void node_links_keys(KeyVisitor& out, const NodeLinks& links) {
     out.key("island_bandwidth", stored_rate(links.island_bytes_per_second),
             "The rate that those devices share to the rest of the node");
   });
+  out.only_if(links.domain > 0, [&] {
+    out.key("domain", links.domain, "How many devices the links join, if they span several nodes as in an NVL72 rack");
+  });
 }
 
 void network_keys(KeyVisitor& out, const NodeNetwork& network) {
@@ -58,7 +61,8 @@ void network_keys(KeyVisitor& out, const NodeNetwork& network) {
   out.extend(network, link_keys);
 }
 
-void cluster_device_keys(KeyVisitor& out, const Ceilings& device) {
+void cluster_device_keys(KeyVisitor& out, const Cluster& cluster) {
+  const Ceilings& device = cluster.device;
   const auto peaks_key = [&](std::string_view name, ComputeUnit unit, std::string_view meaning) {
     std::vector<std::pair<std::string_view, double>> peaks;
     for (const Peak& peak : device.peaks) {
@@ -68,6 +72,10 @@ void cluster_device_keys(KeyVisitor& out, const Ceilings& device) {
     out.only_if(!peaks.empty(), [&] { out.key(name, peaks, meaning); });
   };
   out.record("hardware.ClusterDevice", "A device that is not in the catalogue");
+  out.only_if(!cluster.like.empty(), [&] {
+    out.key("like", cluster.like,
+            "A catalogue GPU to take the other figures from. All of them then count as a datasheet's, not as measured");
+  });
   out.key("name", device.name, "Its name");
   out.only_if(device.threads,
               [&](int threads) { out.key("threads", threads, "The number of threads that a CPU's figures are for"); });
@@ -101,7 +109,7 @@ void cluster_keys(KeyVisitor& out, const Cluster& cluster) {
     out.key("gpu", cluster.gpu, "The devices' id in the catalogue, as `eaves machine --list-gpus` gives it");
   });
   out.only_if(cluster.gpu.empty(), [&] {
-    out.object("device", cluster.device, "In place of `gpu`, the figures of one device", cluster_device_keys);
+    out.object("device", cluster, "In place of `gpu`, the figures of one device", cluster_device_keys);
   });
   out.key("backend", cluster.backend,
           "`nccl`, `gloo`, or `ideal`, under which time is volume over the bandwidth of the network, or of the links "

@@ -18,6 +18,9 @@ inline constexpr double kOwnPartCopy = 0.45;
 inline constexpr double kSwitchReductionRate = 0.785;
 /// The rate of a tree whose devices do the adding, against a ring's.
 inline constexpr double kTreeRate = 0.8;
+/// PAT's rate against a ring's, and its time for each member. Both are from NCCL's own tuning model, and not fitted.
+inline constexpr double kPatRate = 0.75;
+inline constexpr double kPatMemberSeconds = 2.8e-6;
 /// The rate of direct sends, against a ring's.
 inline constexpr double kDirectRate = 0.94;
 /// What each further peer adds to an all-to-all, in hops.

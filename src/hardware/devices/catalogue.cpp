@@ -171,7 +171,8 @@ Ceilings ceilings_of(const Device& device) {
           .provenance = Provenance::Datasheet,
           .peaks = device.peaks,
           .bytes_per_second = device.bytes_per_second,
-          .memory_bytes = device.usable_bytes};
+          .memory_bytes = device.usable_bytes,
+          .architecture = device.architecture};
 }
 
 }  // namespace eaves

@@ -75,6 +75,7 @@ void read_chip(Device& device, const Json& root, const JsonField& entry) {
   const JsonField architecture = JsonField(root, "devices.json")["architectures"][chip["architecture"].text()];
   const std::vector<JsonField> compute = architecture["compute"].items();
   if (compute.size() != 2) chip["architecture"].must_be("a key of `architectures`, with a compute capability");
+  device.architecture = chip["architecture"].text();
   device.compute_major = static_cast<int>(compute[0].integer(0, 99));
   device.compute_minor = static_cast<int>(compute[1].integer(0, 99));
   device.multiprocessors = static_cast<int>(chip["multiprocessors"].positive());

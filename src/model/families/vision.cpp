@@ -44,7 +44,8 @@ class Classifier {
       x = relu(fmt::format("classifier.{}", first + 2), x);
     }
     x = out_.linear("classifier.6", x, kClasses, true);
-    return std::move(out_).finish(x, labels_);
+    const int loss = out_.cross_entropy(x, labels_);
+    return std::move(out_).finish(loss);
   }
 
   Graph resnet50() && {
@@ -57,7 +58,8 @@ class Classifier {
       ++stage;
     }
     x = out_.linear("fc", average_and_flatten(x, 1), kClasses, true);
-    return std::move(out_).finish(x, labels_);
+    const int loss = out_.cross_entropy(x, labels_);
+    return std::move(out_).finish(loss);
   }
 
  private:

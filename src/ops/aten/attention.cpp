@@ -28,6 +28,16 @@ std::optional<AttentionMask> mask_of(const Builder& op) {
                        .bottom_right = op.option("bottom_right")};
 }
 
+/// With a chunk size, each chunk of the sequence attends only to itself.
+std::int64_t twice_attended_pairs(const Builder& op, const AttentionMask& band, std::int64_t queries,
+                                  std::int64_t keys) {
+  if (!op.declares("chunk_size")) return twice_visible_pairs(band, queries, keys);
+  const std::int64_t chunk = required(op.integer("chunk_size"));
+  require(chunk > 0 && queries == keys);
+  return checked_add(checked_multiply(queries / chunk, twice_visible_pairs(band, chunk, chunk)),
+                     twice_visible_pairs(band, queries % chunk, queries % chunk));
+}
+
 /// A product of the scores' size is 2 FLOPs for each of `product`. The forward pass has `count` of them. The backward
 /// pass has twice as many for the gradients, and half as many to rebuild the scores.
 void add_products(Builder& op, std::int64_t count, const Product& product, int share) {
@@ -110,7 +120,7 @@ void attention(Builder& op) {
   }
   const int share = band->hides_pairs() ? 2 : 1;
   if (band->hides_pairs()) {
-    const int pairs = op.whole(twice_visible_pairs(*band, op.size_of({queries}), op.size_of({keys})));
+    const int pairs = op.whole(twice_attended_pairs(op, *band, op.size_of({queries}), op.size_of({keys})));
     scores = join(batch, {{heads, sharing}, {pairs}});
   }
   if (value_width == width) {
@@ -121,19 +131,6 @@ void attention(Builder& op) {
   op.vector(backward ? kSoftmaxBackwardFlops : kSoftmaxFlops, flatten(scores), share);
 }
 
-// Turns pairs of each head's features by an angle that a table gives for the position.
-void rotary(Builder& op) {
-  const TensorSpec& input = op.tensor("input", 2);
-  const Dims dims = op.factors(input.dims);
-  op.forbid_splitting(dims.back());
-  op.use("input", dims);
-  op.use_broadcast("table", dims);
-  op.result(dims, input.dtype);
-  op.runs_in(input.dtype);
-  op.vector(op.flops_per_element(), flatten(dims));
-}
-
-constexpr Rule kRotary{Family::Pointwise, "two products and a sum for each element", rotary};
 constexpr Rule kAttentionForward{
     Family::Attention, "two products and a softmax for each pair that the mask lets through", attention, true};
 constexpr Rule kAttentionBackward{Family::Attention, "2.5 times the forward products", attention, true};
@@ -162,9 +159,9 @@ constexpr auto kAttentionRows = std::to_array<Row>({
      "query key value _ _ _ _ cum_seq_q _ _ _ key_lengths _ _ _ _ _ _ _ _ _ _ _ _ is_causal window_left window_right "
      "chunk positions_first=True bottom_right=True"},
     {"flash_attn::_flash_attn_varlen_forward", &kAttentionForward, "query key value packed=True"},
-    // Fused kernels that PyTorch has no name for, in graphs built from a config.
+    // PyTorch has no names for these, which are in graphs built from a config.
     {"eaves::windowed_attention", &kAttentionForward, "query key value window_left window_right is_causal=False"},
-    {"eaves::rotary_embedding", &kRotary, "input table", 3},
+    {"eaves::chunked_attention", &kAttentionForward, "query key value chunk_size is_causal=True"},
 
     {"_scaled_dot_product_flash_attention_backward", &kAttentionBackward,
      "grad query key value out _ _ _ _ _ _ is_causal bottom_right=True"},

@@ -37,11 +37,16 @@ constexpr auto kGradientsRows = std::to_array<GradientRow>({
     {"layer_norm", "input weight", OneKernel, 13},
     {"cross_entropy_loss", "target weight", OneKernel, 4},
     {"eaves::rotary_embedding", "table", OneKernel, 3},
+    {"eaves::append_shared eaves::dispatch", "", OneKernel, 1},
+    {"eaves::route", "input", OneKernel, 4},
+    // Frameworks weigh the experts' inner activations, which are kept anyway, so their results need not be.
+    {"eaves::combine", "weight", OneKernel, 1},
+    {"eaves::expert_linear", "left>right right>left", Products},
     {"linear matmul linalg_matmul mm bmm mv dot addmm baddbmm addbmm addmv", "left>right right>left", Products},
     {"conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d convolution _convolution", "input weight",
      Products},
     {"einsum", "*", Products},
-    {"scaled_dot_product_attention eaves::windowed_attention", "* out", Attention},
+    {"scaled_dot_product_attention eaves::windowed_attention eaves::chunked_attention", "* out", Attention},
 });
 
 }  // namespace

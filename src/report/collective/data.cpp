@@ -13,7 +13,7 @@ void collective_cost_keys(KeyVisitor& out, const CollectiveReport& report, const
   out.key("time_us", cost.seconds * 1e6, "The time, which corresponds to nccl-tests' out-of-place time");
   out.key("latency_us", cost.latency_seconds * 1e6, "The part of the time that does not grow with the size");
   out.key("algorithm", algorithm_of(cost),
-          "`ring`, `tree`, `switch`, `direct`, or `hierarchical` for separate calls inside and across nodes");
+          "`ring`, `tree`, `switch`, `direct`, `pat`, or `hierarchical` for separate calls inside and across nodes");
   out.key("bus_bytes_per_second", bus_bandwidth(report, size),
           "Bus bandwidth, as nccl-tests defines it; null if the collective takes no time");
   out.key("sent_bytes", cost.sent_bytes, "What one device sends");

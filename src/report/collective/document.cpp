@@ -14,7 +14,7 @@ int group_size(const std::vector<GroupAxis>& axes) {
 }
 
 std::string_view algorithm_of(const CollectiveCost& cost) {
-  static constexpr std::array<std::string_view, 4> kNames{"ring", "tree", "switch", "direct"};
+  static constexpr std::array<std::string_view, 5> kNames{"ring", "tree", "switch", "direct", "pat"};
   return cost.hierarchical ? "hierarchical" : kNames.at(static_cast<std::size_t>(cost.algorithm));
 }
 
