@@ -20,6 +20,8 @@ from eaves.formats.profile import Profile
 from eaves.formats.whatif import WhatIf
 
 Result = TypeVar("Result", bound=Document)
+Switch = bool | Literal["on", "off"]
+Schedule = Literal["1f1b", "zb-1p", "zb-2p", "zb-v", "dualpipe"]
 #: 3, [2, 3, 8], range(2, 6) or "2-5,8".
 Numbers = int | str | Iterable[int]
 
@@ -129,6 +131,11 @@ def compare(
     return _call(Comparison, "compare", [a, b], _keywords(locals(), "a", "b"))
 
 
+def _with_switches(options: dict[str, Any]) -> dict[str, Any]:
+    switches = ("sequence_parallel", "tp_overlap", "ep_overlap", "compile", "mtp")
+    return options | {name: ("off", "on")[options[name]] for name in switches if isinstance(options.get(name), bool)}
+
+
 def plan(
     model: StrPath | Saveable,
     *,
@@ -152,9 +159,34 @@ def plan(
     exhaustive: bool = False,
     ties: Literal["cheapest", "dearest"] | None = None,
     random: int | None = None,
+    one_pass: bool = False,
+    dp: int | None = None,
+    tp: int | None = None,
+    pp: int | None = None,
+    cp: int | None = None,
+    ep: int | None = None,
+    etp: int | None = None,
+    micro_batch: int | None = None,
+    interleave: int | None = None,
+    schedule: Schedule | None = None,
+    zero: int | None = None,
+    shard: int | None = None,
+    recompute: Literal["none", "selective", "full"] | None = None,
+    sequence_parallel: Switch | None = None,
+    tp_overlap: Switch | None = None,
+    ep_overlap: Switch | None = None,
+    framework: Literal["pytorch", "megatron", "torchtitan"] | None = None,
+    compile: Switch | None = None,
+    fp8: Literal["off", "tensor", "rowwise", "block", "mx"] | None = None,
+    routing: Literal["balanced", "drop", "dropless"] | None = None,
+    mtp: Switch | None = None,
+    lora_rank: int | None = None,
+    attention: Literal["flash", "plain"] | None = None,
+    loss_dtype: str | None = None,
+    grad_dtype: str | None = None,
 ) -> Plan:
     """The fastest way to split the model over a cluster. `model` is as on the command line, or an exported graph."""
-    return _call(Plan, "plan", [model], _keywords(locals(), "model"))
+    return _call(Plan, "plan", [model], _with_switches(_keywords(locals(), "model")))
 
 
 def estimate(
@@ -174,11 +206,24 @@ def estimate(
     dp: int | None = None,
     tp: int | None = None,
     pp: int | None = None,
+    cp: int | None = None,
+    ep: int | None = None,
+    etp: int | None = None,
     micro_batch: int | None = None,
     interleave: int | None = None,
+    schedule: Schedule | None = None,
     zero: int | None = None,
+    shard: int | None = None,
     recompute: Literal["none", "selective", "full"] | None = None,
-    sequence_parallel: bool | Literal["on", "off"] | None = None,
+    sequence_parallel: Switch | None = None,
+    tp_overlap: Switch | None = None,
+    ep_overlap: Switch | None = None,
+    framework: Literal["pytorch", "megatron", "torchtitan"] | None = None,
+    compile: Switch | None = None,
+    fp8: Literal["off", "tensor", "rowwise", "block", "mx"] | None = None,
+    routing: Literal["balanced", "drop", "dropless"] | None = None,
+    mtp: Switch | None = None,
+    lora_rank: int | None = None,
     attention: Literal["flash", "plain"] | None = None,
     loss_dtype: str | None = None,
     grad_dtype: str | None = None,
@@ -187,6 +232,4 @@ def estimate(
     tokens: str | float | None = None,
 ) -> Estimate:
     """A job's time and memory under each usual layout. What is left out of the layout is searched."""
-    if isinstance(sequence_parallel, bool):
-        sequence_parallel = "on" if sequence_parallel else "off"
-    return _call(Estimate, "estimate", [model], _keywords(locals(), "model"))
+    return _call(Estimate, "estimate", [model], _with_switches(_keywords(locals(), "model")))

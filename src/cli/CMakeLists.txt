@@ -4,6 +4,7 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 eaves_sources(eaves ${sources})
 
 file(GLOB modules RELATIVE ${PROJECT_SOURCE_DIR}/include/eaves CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/include/eaves/*)
+list(REMOVE_ITEM modules estimate)  # It is part of plan.
 list(TRANSFORM modules PREPEND eaves_)
 target_link_libraries(eaves PRIVATE ${modules} CLI11::CLI11 fmt::fmt)
 set_source_files_properties(command_line.cpp PROPERTIES COMPILE_DEFINITIONS EAVES_VERSION="${PROJECT_VERSION}")

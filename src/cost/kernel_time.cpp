@@ -13,6 +13,13 @@ bool may_use_tf32(std::optional<bool> stated, ops::Family family, bool cudnn) {
   return stated.value_or(cudnn && (family == ops::Family::Convolution || family == ops::Family::Recurrent));
 }
 
+double efficiency_of(const Ceilings& device, const KernelConstants& constants) {
+  const std::string& architecture = device.architecture;
+  if (architecture == "hopper") return constants.hopper_efficiency;
+  if (architecture == "blackwell" || architecture == "blackwell-ultra") return constants.blackwell_efficiency;
+  return architecture == "cdna3" || architecture == "cdna4" ? constants.cdna_efficiency : constants.matrix_efficiency;
+}
+
 }  // namespace
 
 Roof roof_of(const KernelWork& kernel, const Ceilings& device, std::optional<double> recorded_seconds) {
@@ -29,14 +36,6 @@ Roof roof_of(const KernelWork& kernel, const Ceilings& device, std::optional<dou
   return roof;
 }
 
-KernelConstants KernelConstants::fitted() {
-  return {.matrix_efficiency = 0.979,
-          .matrix_reuse = 342,
-          .attention_reuse = 55.3,
-          .memory_efficiency = 0.803,
-          .kernel_seconds = 9.53e-6};
-}
-
 bool DeviceSpeed::can_model(const Ceilings& device) {
   return device.bytes_per_second > 0 && find_peak(device, DType::Float32, ComputeUnit::Vector);
 }
@@ -44,6 +43,7 @@ bool DeviceSpeed::can_model(const Ceilings& device) {
 DeviceSpeed::DeviceSpeed(const Ceilings& device, const KernelConstants& constants)
     : bytes_per_second_(device.bytes_per_second.value_or(0)),
       constants_(constants),
+      efficiency_(efficiency_of(device, constants)),
       measured_(device.provenance == Provenance::Measured),
       has_cudnn_(has_cudnn(device)) {
   if (device.threads) constants_.kernel_seconds = 0;  // A CPU launches nothing.
@@ -75,14 +75,17 @@ double DeviceSpeed::working_seconds(const KernelWork& kernel) const {
   const bool attention = kernel.family == ops::Family::Attention;
   const double reuse = (attention ? constants_.attention_reuse : constants_.matrix_reuse) * 2 /
                        element_size(kernel.dtype).value_or(sizeof(float));
-  const double arithmetic = seconds_at_peak(kernel) / constants_.matrix_efficiency;
+  const double arithmetic =
+      seconds_at_peak(kernel) / efficiency_ / (kernel.dtype == DType::Float8 ? constants_.fp8_efficiency : 1);
   return traffic + std::hypot(arithmetic, kernel.matrix_flops / reuse / bytes_per_second_);
 }
 
-double DeviceSpeed::seconds(const KernelWork& kernel) const {
+double DeviceSpeed::start_seconds(const KernelWork& kernel) const {
   // One launch of a foreach kernel serves many tensors.
-  return (kernel.family == ops::Family::Foreach ? 0 : constants_.kernel_seconds) + working_seconds(kernel);
+  return kernel.family == ops::Family::Foreach ? 0 : constants_.kernel_seconds;
 }
+
+double DeviceSpeed::seconds(const KernelWork& kernel) const { return start_seconds(kernel) + working_seconds(kernel); }
 
 double DeviceSpeed::seconds(std::span<const KernelWork> kernels) const {
   double total = 0;

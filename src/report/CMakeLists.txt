@@ -1,1 +1,1 @@
-eaves_module(report USES render analysis sweep tune plan estimate)
+eaves_module(report USES render analysis sweep tune plan)

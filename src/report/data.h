@@ -13,13 +13,15 @@ struct WhatIf;
 }  // namespace analysis
 namespace estimate {
 struct Estimation;
-}
+struct Ranking;
+}  // namespace estimate
 namespace model {
 struct Graph;
 struct GraphSummary;
 }  // namespace model
 namespace plan {
 struct Planning;
+struct Prediction;
 struct Verification;
 }  // namespace plan
 namespace solver {
@@ -52,6 +54,8 @@ void tuning_keys(KeyVisitor& out, const tune::Tuning& tuning);
 void tuning_tables(KeyVisitor& out, const tune::Tuning& tuning);
 void plan_keys(KeyVisitor& out, const plan::Planning& planning);
 void plan_tables(KeyVisitor& out, const plan::Planning& planning);
+void prediction_keys(KeyVisitor& out, const estimate::Estimation& estimation, const estimate::Ranking& ranking,
+                     const plan::Prediction& prediction);
 void estimate_keys(KeyVisitor& out, const estimate::Estimation& estimation);
 void estimate_tables(KeyVisitor& out, const estimate::Estimation& estimation);
 void cluster_report_keys(KeyVisitor& out, const ClusterReport& report);

@@ -31,7 +31,12 @@ Roof roof_of(const KernelWork& kernel, const Ceilings& device, std::optional<dou
 /// How far a GPU's kernels stay below its datasheet. docs/methods/estimate.md describes the fit to published training
 /// runs.
 struct KernelConstants {
-  double matrix_efficiency = 0;  ///< The share of the matrix peak that a product reaches while it has its operands.
+  /// The share of the matrix peak that a product sustains while it has its operands, which power and clocks decide.
+  double matrix_efficiency = 0;  ///< Ampere's, which stands for any architecture that has none of its own.
+  double hopper_efficiency = 0;
+  double blackwell_efficiency = 0;
+  double cdna_efficiency = 0;
+  double fp8_efficiency = 0;     ///< A further share in 8 bits.
   double matrix_reuse = 0;       ///< A large 16-bit product's FLOPs for each byte that it waits for.
   double attention_reuse = 0;    ///< The same for fused attention.
   double memory_efficiency = 0;  ///< The share of memory bandwidth that any other kernel reaches.
@@ -50,6 +55,7 @@ class DeviceSpeed {
 
   [[nodiscard]] double seconds(const KernelWork& kernel) const;
   [[nodiscard]] double seconds(std::span<const KernelWork> kernels) const;
+  [[nodiscard]] double start_seconds(const KernelWork& kernel) const;
   /// The part of `seconds` that grows with the work.
   [[nodiscard]] double working_seconds(const KernelWork& kernel) const;
   /// The roof for matrix work. A type that the device has no peak for runs at its fp32 rate.
@@ -69,6 +75,7 @@ class DeviceSpeed {
   std::array<Rates, static_cast<int>(DType::Float4x2) + 1> rates_;
   double bytes_per_second_ = 0;
   KernelConstants constants_;
+  double efficiency_ = 0;
   bool measured_ = false;
   bool has_cudnn_ = false;
 };

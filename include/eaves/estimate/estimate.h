@@ -1,4 +1,4 @@
-// Predicts a training job under each of the usual layouts. docs/methods/estimate.md describes the model.
+// Ranks the layouts that training frameworks offer. docs/methods/estimate.md describes the model.
 #pragma once
 
 #include <cstdint>
@@ -7,30 +7,27 @@
 #include <string>
 #include <vector>
 
-#include "eaves/estimate/layout.h"
 #include "eaves/hardware/cluster.h"
-#include "eaves/model/transformer.h"
-#include "eaves/plan/optimizer.h"
+#include "eaves/plan/prediction.h"
 
 namespace eaves::estimate {
 
-struct TrainingJob {
-  model::Graph graph;                              ///< Of the batch over all the devices.
-  std::optional<model::TransformerConfig> config;  ///< If the graph was built from one.
-  std::optional<DType> gradient_dtype;             ///< By default each weight's own.
-  plan::Optimizer optimizer = plan::Optimizer::Adam;
-  std::optional<Bytes> memory;   ///< For each device; by default its tensor_memory_limit.
-  std::optional<double> tokens;  ///< To train on.
-};
+// Jobs, layouts and predictions are the planner's.
+using namespace plan;
 
-/// The layouts on one cluster, fastest first.
+/// The layouts that were simulated on one cluster, fastest first.
 struct Ranking {
   Cluster cluster;
   std::optional<double> memory_limit;
-  /// Those that fit. If none does, all of them.
+  /// Those that fit with room to spare. If none does, those that fit; if none does, all of them.
   std::vector<Prediction> layouts;
-  std::vector<Prediction> too_large;  ///< The others.
-  std::string refusal;                ///< Why there is no layout at all.
+  std::vector<Prediction> too_large;
+  std::string refusal;            ///< Why there is no layout at all.
+  std::vector<Prediction> tight;  ///< The others: they fit, but with less room than the estimate's error.
+  std::int64_t candidates = 0;    ///< How many layouts were sifted to find these.
+
+  /// The first of `layouts` or, if none fits, the one that comes nearest.
+  [[nodiscard]] const Prediction& winner() const;
 };
 
 struct Estimation {
@@ -51,6 +48,16 @@ struct Estimation {
 
   std::optional<DType> loss_dtype;                ///< If the job named one.
   ops::Family family = ops::Family::Contraction;  ///< Of most of the matrix work.
+  std::int64_t active_parameter_count = 0;
+  std::int64_t experts = 0;
+  bool latent_attention = false;
+  Trainer trainer = Trainer::PyTorch;
+  Fp8 fp8 = Fp8::Off;
+  Routing routing = Routing::Dropless;
+  bool compiled = false;
+  TransformerOptions options;
+  /// If nothing fits: changes to the job with which something would, as flags, and the best layout under each.
+  std::vector<std::pair<std::string, Prediction>> remedies;
 
   /// The largest cluster's, of those that have a layout.
   [[nodiscard]] const Ranking& principal() const;
@@ -60,14 +67,5 @@ struct Estimation {
 /// Throws UsageError, with the reason, if `choices` leave no layout on any of them.
 Estimation estimate_job(const TrainingJob& job, std::span<const Cluster> clusters, const LayoutChoices& choices,
                         int threads = 1);
-
-/// Of the published runs, with each one's model size left out of the fit, these shares were not exceeded by half of the
-/// errors, and by nine in ten.
-struct ExpectedError {
-  double median = 0;
-  double ninth_decile = 0;
-};
-ExpectedError expected_time_error();
-ExpectedError expected_memory_error();
 
 }  // namespace eaves::estimate

@@ -71,18 +71,20 @@ struct PlacedOperator {
   double backward_seconds = 0;
 };
 
-/// Seconds a step. Nothing is taken to overlap.
+/// Seconds a step. In a plan of one pass nothing overlaps. Under a layout, communication is what compute does not hide.
 struct TimeByCause {
   double forward = 0;
   double backward = 0;
   double optimizer = 0;
   double activations = 0;  ///< Resharding them and their gradients.
   double weights = 0;      ///< Gathering them.
-  double gradients = 0;    ///< Reducing them.
+  double gradients = 0;    ///< Reducing them and, under a layout, gathering weights too.
+  double recompute = 0;
+  double waiting = 0;  ///< For other stages, the host and the slowest replica.
 
-  [[nodiscard]] double compute() const { return forward + backward + optimizer; }
+  [[nodiscard]] double compute() const { return forward + backward + recompute + optimizer; }
   [[nodiscard]] double communication() const { return activations + weights + gradients; }
-  [[nodiscard]] double total() const { return compute() + communication(); }
+  [[nodiscard]] double total() const { return compute() + communication() + waiting; }
   /// The least that a runtime which prefetches weights and reduces gradients behind the compute could take.
   [[nodiscard]] double overlapped() const;
 };
@@ -95,8 +97,11 @@ struct MemoryByCause {
   double activations = 0;
   double gathered = 0;  ///< Copies of sharded weights, kept for the backward pass.
   double working = 0;   ///< The largest activation and the largest weight that pass through, with their gradients.
+  double reserve = 0;   ///< Under a layout, the allocator's idle blocks.
 
-  [[nodiscard]] double total() const { return weights + gradients + optimizer + activations + gathered + working; }
+  [[nodiscard]] double total() const {
+    return weights + gradients + optimizer + activations + gathered + working + reserve;
+  }
 };
 
 /// A step's bytes, counted as CollectiveCost counts them.

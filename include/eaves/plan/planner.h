@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "eaves/estimate/estimate.h"
 #include "eaves/hardware/cluster.h"
 #include "eaves/plan/optimizer.h"
 #include "eaves/plan/plan.h"
@@ -58,6 +59,14 @@ struct SearchSpace {
   int most_strategies = 0;
 };
 
+/// The outer level of a plan for a whole job.
+struct LaidOut {
+  estimate::Estimation usual;  ///< The layouts that frameworks offer.
+  Prediction step;
+  bool per_operator = false;  ///< The plan's operators are not split as its layout's tp would split them.
+  int inner_searches = 0;     ///< The layouts inside which the solver looked for better strategies.
+};
+
 struct Planning {
   std::string model;
   bool runnable = false;
@@ -73,8 +82,16 @@ struct Planning {
   SearchSpace space;
   std::vector<Baseline> baselines;
   std::vector<std::string> warnings;
+  /// If set, the plan's operators are those of one micro-batch of every replica, on one pipeline stage's devices.
+  std::optional<LaidOut> laid_out;
 };
 
+/// The fastest layout for a job, with each operator's strategy chosen freely where that is faster. It is never slower
+/// than the winner of `estimate_job`, and is priced as that is. Of `request`, the objective is ignored, and the job's
+/// memory and optimizer count. Throws UsageError if `choices` leave no layout, and Error if none fits.
+Planning plan_job(const TrainingJob& job, const Cluster& cluster, const LayoutChoices& choices, PlanRequest request);
+
+/// The best strategies for one pass over the whole batch, with no overlap: what `eaves.parallelize` runs.
 /// Throws Error, with the least memory that would do, when no plan fits.
 Planning find_plan(const Graph& graph, const Cluster& cluster, const PlanRequest& request);
 

@@ -10,8 +10,10 @@
 #include "eaves/base/parallel.h"
 #include "eaves/base/text.h"
 #include "eaves/report/estimate_report.h"
+#include "job_flags.h"
 #include "model_flags.h"
 #include "output.h"
+#include "progress.h"
 
 namespace eaves::cli {
 namespace {
@@ -37,22 +39,6 @@ std::vector<Cluster> clusters_from(const Invocation& invocation) {
   return clusters;
 }
 
-estimate::LayoutChoices choices_from(const Invocation& invocation) {
-  const auto count = [&](const std::string& flag) {
-    return invocation.has(flag) ? std::optional(invocation.integer(flag, 1, 1)) : std::nullopt;
-  };
-  estimate::LayoutChoices choices{count("--dp"), count("--tp"), count("--pp"), count("--micro-batch"),
-                                  count("--interleave")};
-  if (invocation.has("--zero")) choices.zero = choice(invocation, "--zero", {"0", "1", "2", "3"}, 0);
-  if (invocation.has("--recompute")) {
-    choices.recompute = choice(invocation, "--recompute", {"none", "selective", "full"}, estimate::Recompute::None);
-  }
-  if (invocation.has("--sequence-parallel")) {
-    choices.sequence_parallel = choice(invocation, "--sequence-parallel", {"off", "on"}, false);
-  }
-  return choices;
-}
-
 std::optional<double> tokens_from(const Invocation& invocation) {
   const auto text = invocation.value("--tokens");
   if (!text) return std::nullopt;
@@ -67,46 +53,18 @@ std::optional<double> tokens_from(const Invocation& invocation) {
   throw UsageError(fmt::format("--tokens takes a count, as in 300B, 1.4T or 15e12; not '{}'", *text));
 }
 
-model::TransformerOptions transformer_options_from(const Invocation& invocation, DType dtype) {
-  const DType usual = std::max(dtype, DType::Float32);
-  const DType loss = dtype_from(invocation, "--loss-dtype").value_or(usual);
-  if (loss != usual && loss != dtype) {
-    throw UsageError(fmt::format("a model in {} cannot take --loss-dtype {}", to_string(dtype), to_string(loss)));
-  }
-  return {.plain_attention = choice(invocation, "--attention", {"flash", "plain"}, false),
-          .fp32_logits = loss == usual};
-}
-
-estimate::TrainingJob job_from(const Invocation& invocation, int devices) {
-  const model::ModelRequest request = model_from(invocation, devices);
-  const DType dtype = request.dtype.value_or(DType::BFloat16);
-  const model::TransformerOptions options = transformer_options_from(invocation, dtype);
-  estimate::TrainingJob job{.gradient_dtype = dtype_from(invocation, "--grad-dtype"),
-                            .optimizer = optimizer_from(invocation),
-                            .memory = memory_from(invocation),
-                            .tokens = tokens_from(invocation)};
-  job.config = model::load_transformer_config(request.model);
-  if (job.config) {
-    job.graph = transformer_graph(*job.config, request.batch.value_or(devices),
-                                  request.sequence.value_or(default_sequence(*job.config)), dtype, options);
-  } else {
-    job.graph = model::load_model(request);
-  }
-  return job;
-}
-
 int run_estimate(const Invocation& invocation) {
   const OutputRequest output = parse_output_request(invocation, report::estimate_detail_names());
   const estimate::LayoutChoices choices = choices_from(invocation);
   const std::vector<Cluster> clusters = clusters_from(invocation);
-  const estimate::TrainingJob job = job_from(invocation, clusters.back().devices());
-  estimate::Estimation estimation = estimate_job(job, clusters, choices, usable_cpus());
+  const std::optional<double> tokens = tokens_from(invocation);
+  estimate::TrainingJob job = job_from(invocation, clusters.back().devices());
+  job.tokens = tokens;
+  estimate::Estimation estimation = [&] {
+    const Progress progress("ranking layouts");
+    return estimate::estimate_job(job, clusters, choices, usable_cpus());
+  }();
   if (job.config) estimation.loss_dtype = dtype_from(invocation, "--loss-dtype");
-  for (const char* flag : {"--attention", "--loss-dtype"}) {
-    if (job.config || !invocation.has(flag)) continue;
-    estimation.warnings.push_back(
-        fmt::format("{} is ignored: this model is a traced graph, which has made the choice", flag));
-  }
   if (job.config && !invocation.has("--batch")) {
     estimation.warnings.emplace_back(
         "with no --batch, a step has one sequence for each device; a larger batch usually gives more tokens a second");
@@ -120,29 +78,6 @@ int run_estimate(const Invocation& invocation) {
 Command estimate_command() {
   std::vector<Option> options = model_options();
   const std::vector<Option> own{
-      {"--dp", "N", "data-parallel size; this and the next seven options are searched if left out"},
-      {"--tp", "N", "tensor-parallel size"},
-      {"--pp", "N", "pipeline-parallel size"},
-      {"--micro-batch", "N", "samples in one forward pass of one replica"},
-      {"--interleave", "N", "virtual pipeline stages on each device"},
-      {"--zero",
-       "STAGE",
-       "shard nothing (0), the optimizer's state (1), gradients too (2) or weights too (3)",
-       {"0", "1", "2", "3"}},
-      {"--recompute", "WHAT", "activation recomputation: none, selective or full", {"none", "selective", "full"}},
-      {"--sequence-parallel",
-       "on|off",
-       "with --tp, also split normalization and dropout along the sequence",
-       {"on", "off"}},
-      {"--attention", "KIND", "a config's attention: flash (the default) or plain", {"flash", "plain"}},
-      {"--loss-dtype",
-       "TYPE",
-       "the dtype of a config's logits in the loss: fp32 (the default), or the same as --dtype",
-       {"bf16", "fp16", "fp32"}},
-      {"--grad-dtype",
-       "TYPE",
-       "the dtype in which gradients are accumulated and reduced (default: --dtype)",
-       {"bf16", "fp16", "fp32", "fp64"}},
       {"--optimizer",
        "NAME",
        "the optimizer to model: adam (the default), momentum or sgd",
@@ -150,18 +85,21 @@ Command estimate_command() {
       {"--memory", "SIZE", "the memory limit for tensors, per device (default: usable memory less overheads)"},
       {"--tokens", "N", "also estimate the days needed to train on N tokens, as in 300B or 15T"},
   };
-  for (const std::vector<Option>& more : {own, cluster_options(), output_options(report::estimate_detail_names())}) {
+  for (const std::vector<Option>& more : {layout_options(), training_options(), own, cluster_options(),
+                                          output_options(report::estimate_detail_names())}) {
     options.insert(options.end(), more.begin(), more.end());
   }
   std::ranges::find(options, "--nodes", &Option::names)->help += "; a list, as in 8,16,32, shows how the job scales";
-  return {.name = "estimate",
-          .summary = "Predict a large job's time and memory under data, tensor and pipeline parallelism",
-          .examples =
-              "eaves estimate llama3-70b --cluster dgx-h100 --nodes 64 --batch 1024 --seq 8192 --tokens 15T\n"
-              "eaves estimate config.json --nodes 1,2,4,8 --batch 256 --seq 4096 --html scaling.html",
-          .operand_name = "MODEL",
-          .options = std::move(options),
-          .run = run_estimate};
+  return {
+      .name = "estimate",
+      .summary = "Predict a large job's time and memory under each layout that frameworks offer",
+      .examples =
+          "eaves estimate llama3-70b --cluster dgx-h100 --nodes 64 --batch 1024 --seq 8192 --tokens 15T\n"
+          "eaves estimate deepseek-v3 --cluster gb200-nvl72 --nodes 64 --batch 4096 --seq 4096 --framework megatron\n"
+          "eaves estimate config.json --nodes 1,2,4,8 --batch 256 --seq 4096 --html scaling.html",
+      .operand_name = "MODEL",
+      .options = std::move(options),
+      .run = run_estimate};
 }
 
 }  // namespace eaves::cli

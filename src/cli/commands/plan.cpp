@@ -1,5 +1,7 @@
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "cluster_flags.h"
 #include "commands.h"
 #include "eaves/base/error.h"
@@ -7,8 +9,10 @@
 #include "eaves/base/parallel.h"
 #include "eaves/base/text.h"
 #include "eaves/report/plan_report.h"
+#include "job_flags.h"
 #include "model_flags.h"
 #include "output.h"
+#include "progress.h"
 
 namespace eaves::cli {
 namespace {
@@ -41,6 +45,42 @@ plan::PlanRequest plan_request(const Invocation& invocation) {
   return request;
 }
 
+/// The first of the flags that only a whole job has.
+std::optional<std::string> job_flag_in(const Invocation& invocation) {
+  for (const std::vector<Option>& options : {layout_options(), training_options()}) {
+    const auto given =
+        std::ranges::find_if(options, [&](const Option& option) { return invocation.has(option.names); });
+    if (given != options.end()) return given->names;
+  }
+  return std::nullopt;
+}
+
+plan::Planning planning_from(const Invocation& invocation, const Cluster& cluster, const plan::PlanRequest& request) {
+  const std::optional<std::string> job_flag = job_flag_in(invocation);
+  const bool one_pass = invocation.has("--one-pass") || request.objective != plan::Objective::Time ||
+                        request.exhaustive || request.random_seed || request.inspect;
+  if (one_pass && job_flag) {
+    throw UsageError(
+        fmt::format("{} is for a whole job, and --one-pass, --exhaustive, --random, --problems and the objectives comm "
+                    "and volume plan one pass",
+                    *job_flag));
+  }
+  const plan::LayoutChoices choices = choices_from(invocation);
+  const plan::TrainingJob job = job_from(invocation, cluster.devices());
+  const Progress progress("planning");
+  // A module's plan is one that eaves.parallelize can run.
+  if (one_pass || (job.graph.exported && !job_flag)) return plan::find_plan(job.graph, cluster, request);
+  try {
+    return plan::plan_job(job, cluster, choices, request);
+  } catch (const UsageError&) {
+    if (job_flag) throw;
+  } catch (const Error&) {
+    if (job_flag || job.config) throw;
+  }
+  // Operators can be split in more ways than any layout, and so may suit a batch or a memory that none does.
+  return plan::find_plan(job.graph, cluster, request);
+}
+
 int run_plan(const Invocation& invocation) {
   if (invocation.operands.size() > 1)
     throw UsageError(fmt::format("plan takes one MODEL; what is '{}'?", invocation.operands[1]));
@@ -49,8 +89,7 @@ int run_plan(const Invocation& invocation) {
   if (plan_file == "-") std::swap(plan_file, output.json);
   const plan::PlanRequest request = plan_request(invocation);
   const Cluster cluster = cluster_from(invocation);
-  const model::Graph graph = model::load_model(model_from(invocation, cluster.devices()));
-  const plan::Planning planning = plan::find_plan(graph, cluster, request);
+  const plan::Planning planning = planning_from(invocation, cluster, request);
 
   if (plan_file) write_file(*plan_file, report::to_json(planning));
   deliver_result(planning, output);
@@ -76,6 +115,8 @@ Command plan_command() {
        "HOW",
        "the algorithm across nodes: best (the default), flat or hierarchical",
        {"best", "flat", "hierarchical"}},
+      {"--one-pass", "",
+       "plan one pass over the whole batch, with no pipeline, accumulation or overlap, as for a module"},
       {"--axes", "N", "the maximum number of device mesh dimensions (default 3)"},
       {"--effort", "N", "do N times the default search work, to get closer to the optimum"},
       {"--exhaustive", "", "also search the sharding of each view and cheap operator separately; much slower"},
@@ -87,7 +128,8 @@ Command plan_command() {
       {"--problems", "FILE", "write the optimization problems, for another solver"},
       {"-o,--output", "FILE", "write the plan"},
   };
-  for (const std::vector<Option>& more : {cluster_options(), own, output_options(report::plan_detail_names())}) {
+  for (const std::vector<Option>& more :
+       {cluster_options(), layout_options(), training_options(), own, output_options(report::plan_detail_names())}) {
     options.insert(options.end(), more.begin(), more.end());
   }
   return {.name = "plan",

@@ -155,13 +155,22 @@ void reshape_to_output(Builder& op) { reshape_to(op, op.graph_output().dims); }
 // `split` and its like: each output is a stretch of one dimension or, for `unbind`, a single index.
 void pieces(Builder& op) {
   const TensorSpec& input = op.tensor("input", 1);
-  const Dims dims = op.factors(input.dims);
+  Dims dims = op.factors(input.dims);
   const std::size_t axis = axis_of(required(op.integer("dim")), dims.size());
   require(op.in_graph());
+  // Each piece is a whole number of runs, so parts that take a share of every run get a share of every piece.
+  std::int64_t run = 0;
+  for (const TensorSpec& output : op.graph_outputs())
+    run = std::gcd(run, output.dims.size() == dims.size() ? output.dims[axis] : 1);
+  const Product within = run > 1 ? Product{op.factor(run)} : Product{};
+  const auto runs_in = [&](std::int64_t size) {
+    return join(Product{op.whole(run > 1 ? exact_divide(size, run) : size)}, within);
+  };
   op.forbid_splitting(dims[axis]);
+  if (run > 1) dims[axis] = runs_in(input.dims[axis]);
   op.use("input", dims, Access::Aliased);
   for (const TensorSpec& output : op.graph_outputs()) {
-    const Dims kept = output.dims.size() == dims.size() ? Dims{{op.whole(output.dims[axis])}} : Dims{};
+    const Dims kept = output.dims.size() == dims.size() ? Dims{runs_in(output.dims[axis])} : Dims{};
     op.result(join(join(slice(dims, 0, axis), kept), slice(dims, axis + 1)), input.dtype, Access::Aliased);
   }
   op.runs_in(input.dtype);

@@ -33,6 +33,7 @@ class Builder {
         sources_(graph.values.size()) {}
 
   Program build() && {
+    program_.warnings = graph_.notes;
     for (const Node& node : graph_.nodes) node_patterns_.push_back(patterns_.of_node(node));
     program_.batch_size = patterns_.batch_size();
     count_readers();

@@ -87,6 +87,10 @@ Formulator::Entry Formulator::price_link(const Link& link, Routes& routes, const
     backward = remembered(to.gradient_index, from.gradient_index,
                           [&] { return price_route(link, to.layout.of_gradient(), from.layout.of_gradient()); });
   }
+  if (link.parameter && goal.gradient_share) {
+    if (from.layout.of_value() != to.layout.of_value() || from.regather) return {solver::kInfinity};
+    backward = {backward.seconds * *goal.gradient_share, backward.bytes * *goal.gradient_share};
+  }
   const bool copied = forward.bytes > 0;
   const bool regathers = from.regather && link.saved && copied;
   const bool kept = link.saved && !regathers && (copied || !link.held);
@@ -170,7 +174,7 @@ class Formulator::Builder {
   void add_site(const Site& site, std::size_t choice, Entry& sum) {
     const Strategy& strategy = strategies(site)[choice];
     const SiteCost own = formulator_.prices_.of_site(site, strategy);
-    sum.cost += goal_.cost(own.time.compute(), 0, 0);
+    sum.cost += goal_.cost(own.time.compute() - (goal_.gradient_share ? own.time.optimizer : 0), 0, 0);
     sum.memory += own.memory.total() + (goal_.in_flight_share * own.in_flight) +
                   (site.largest ? std::max(own.in_flight, goal_.least_in_flight[kActivation]) : 0);
     if (own.in_flight > goal_.most_in_flight[kActivation]) sum.cost = solver::kInfinity;

@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <map>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -20,6 +21,10 @@ struct Goal {
   double per_oddity = 0;
   /// If set, a group keeps only the strategies for which this is highest.
   std::function<double(const Pattern&, const Mesh&, const Strategy&)> preference;
+
+  /// If set, a layout decides how weights are stored. They lie as they are used, and this share of their gradients'
+  /// reduction counts.
+  std::optional<double> gradient_share;
 
   /// Counted as memory for every byte that any operator has in flight, which steers the leanest plan away from them
   /// all.

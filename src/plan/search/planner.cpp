@@ -12,7 +12,7 @@
 #include "eaves/base/parallel.h"
 #include "eaves/hardware/device_memory.h"
 #include "goals.h"
-#include "search.h"
+#include "planning.h"
 
 namespace eaves::plan {
 namespace {
@@ -80,28 +80,11 @@ std::vector<NamedSearch> searches_of(const Setting& setting, const std::vector<M
                   : "a smaller --dtype or an --optimizer with less state"));
 }
 
-SearchSpace space_of(const Setting& setting, const Search& search, bool lined_up_only) {
-  const int axes = search.meshes.front().rank();
-  SearchSpace space{.meshes = static_cast<int>(search.meshes.size()),
-                    .axes = axes,
-                    .every_mesh = !lined_up_only && meshes_of(setting.cluster.devices(), 1, axes + 1)[0].rank() == axes,
-                    .lined_up_only = lined_up_only,
-                    .exhaustive = setting.request.exhaustive,
-                    .operators = static_cast<int>(setting.program.graph->nodes.size()),
-                    .decisions = static_cast<int>(setting.program.groups.size())};
-  for (const Formulation& formulation : search.formulations) {
-    space.most_strategies = std::max(space.most_strategies, std::ranges::max(formulation.problem.choices));
-  }
-  return space;
-}
-
 void search_all(const Setting& setting, Planning& planning) {
   const PlanRequest& request = setting.request;
   const double memory = planning.memory_limit.value_or(solver::kInfinity);
-  std::vector<Mesh> meshes = meshes_of(setting.cluster.devices(), setting.cluster.per_node, request.most_axes);
-  std::vector<Mesh> fewer = lined_up(meshes, setting.cluster.per_node);
-  const bool lined_up_only = meshes.size() > kMostMeshes && !fewer.empty() && fewer.size() < meshes.size();
-  const std::vector<NamedSearch> searches = searches_of(setting, lined_up_only ? fewer : meshes, memory);
+  const auto [meshes, lined_up_only] = meshes_to_search(setting.cluster, request.most_axes);
+  const std::vector<NamedSearch> searches = searches_of(setting, meshes, memory);
   const Search& own = searches.front().search;
   if (request.inspect) {
     const std::vector<solver::Problem> problems = problems_of(own);
@@ -171,16 +154,37 @@ void count_parameters(const Graph& graph, Planning& planning) {
 
 }  // namespace
 
+SearchSpace space_of(const Setting& setting, const Search& search, bool lined_up_only) {
+  const int axes = search.meshes.front().rank();
+  SearchSpace space{.meshes = static_cast<int>(search.meshes.size()),
+                    .axes = axes,
+                    .every_mesh = !lined_up_only && meshes_of(setting.cluster.devices(), 1, axes + 1)[0].rank() == axes,
+                    .lined_up_only = lined_up_only,
+                    .exhaustive = setting.request.exhaustive,
+                    .operators = static_cast<int>(setting.program.graph->nodes.size()),
+                    .decisions = static_cast<int>(setting.program.groups.size())};
+  for (const Formulation& formulation : search.formulations) {
+    space.most_strategies = std::max(space.most_strategies, std::ranges::max(formulation.problem.choices));
+  }
+  return space;
+}
+
+std::pair<std::vector<Mesh>, bool> meshes_to_search(const Cluster& cluster, int most_axes) {
+  std::vector<Mesh> meshes = meshes_of(cluster.devices(), cluster.per_node, most_axes);
+  std::vector<Mesh> fewer = lined_up(meshes, cluster.per_node);
+  const bool lined_up_only = meshes.size() > kMostMeshes && !fewer.empty() && fewer.size() < meshes.size();
+  return {lined_up_only ? std::move(fewer) : std::move(meshes), lined_up_only};
+}
+
 std::string_view to_string(Objective objective) {
   constexpr std::array<std::string_view, 3> kNames{"time", "comm", "volume"};
   return kNames[static_cast<int>(objective)];
 }
 
-Planning find_plan(const Graph& graph, const Cluster& cluster, const PlanRequest& request) {
+Planning empty_planning(const Graph& graph, const Cluster& cluster, const PlanRequest& request) {
   Planning planning{.model = graph.name, .runnable = graph.exported, .cluster = cluster, .request = request};
   count_parameters(graph, planning);
-  const Program program = program_of(graph, request.exhaustive);
-  planning.warnings = program.warnings;
+
   if (request.memory) {
     planning.memory_limit = *request.memory;
   } else if (const auto limit = tensor_memory_limit(cluster.device)) {
@@ -189,6 +193,13 @@ Planning find_plan(const Graph& graph, const Cluster& cluster, const PlanRequest
     planning.warnings.emplace_back("the device's memory is unknown, so there is no limit; give one with --memory");
   }
   planning.cluster.enqueue_seconds = 0;  // Training has a process for each device.
+  return planning;
+}
+
+Planning find_plan(const Graph& graph, const Cluster& cluster, const PlanRequest& request) {
+  Planning planning = empty_planning(graph, cluster, request);
+  const Program program = program_of(graph, request.exhaustive);
+  planning.warnings.insert(planning.warnings.begin(), program.warnings.begin(), program.warnings.end());
   const Setting setting{program, planning.cluster, request};
   search_all(setting, planning);
   warn_of_misfits(program, planning);

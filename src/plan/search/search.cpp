@@ -16,29 +16,6 @@ namespace {
 
 constexpr double kRounding = 1e-9;
 
-/// Joins neighbouring axes that every site uses alike, unless a node ends between them.
-void simplify(const Setting& setting, Mesh& mesh, std::vector<Strategy>& strategies) {
-  const int per_node = setting.cluster.per_node;
-  for (int axis = mesh.rank() - 1; axis > 0; --axis) {
-    if (mesh.size_of(mesh.all() & ~((1U << axis) - 1)) == per_node) continue;
-    Mesh joined = mesh;
-    joined.sizes[axis - 1] *= joined.sizes[axis];
-    joined.sizes.erase(joined.sizes.begin() + axis);
-    std::vector<Strategy> shorter;
-    for (Strategy strategy : strategies) {
-      auto& factors = strategy.factors.axes;
-      if (factors[axis] != factors[axis - 1]) break;
-      std::shift_left(factors.begin() + axis, factors.end(), 1);
-      factors.back() = kReplicated;
-      if (!is_valid(setting.program.pattern_of(setting.program.sites[shorter.size()]), joined, strategy)) break;
-      shorter.push_back(strategy);
-    }
-    if (shorter.size() < strategies.size()) continue;
-    mesh = std::move(joined);
-    strategies = std::move(shorter);
-  }
-}
-
 /// How far the solver's cost may be from the evaluator's: it also breaks ties, and leaves out the loss's own bytes.
 double leeway(const Setting& setting, const Goal& goal, double cost) {
   constexpr double kMostOddity = 32;
@@ -53,7 +30,7 @@ double leeway(const Setting& setting, const Goal& goal, double cost) {
 Evaluation write_out(const Setting& setting, const Goal& goal, Mesh mesh, const Formulation& formulation,
                      const solver::Solution& solution) {
   std::vector<Strategy> strategies = formulation.strategies(setting.program, solution.choice);
-  simplify(setting, mesh, strategies);
+  join_alike_axes(setting, mesh, strategies);
   Evaluation result = evaluate_plan(setting, mesh, strategies);
 
   const double cost = cost_of(goal, result.plan);
@@ -205,7 +182,7 @@ std::vector<Plan> guess_leanest(const Setting& setting, const Search& search, do
     const Formulation formulation = Formulator(setting, search.meshes[i]).formulate(goal);
     const solver::Outcome outcome = solver::solve_for_memory({&formulation.problem, 1}, {.work = 0});
     std::vector<Strategy> strategies = formulation.strategies(setting.program, outcome.best.value().choice);
-    simplify(setting, mesh, strategies);
+    join_alike_axes(setting, mesh, strategies);
     plans[i] = evaluate_plan(setting, mesh, strategies).plan;
   });
   return plans;
@@ -257,6 +234,28 @@ Branching least_memory(const Setting& setting, const Search& search, const solve
 }
 
 }  // namespace
+
+void join_alike_axes(const Setting& setting, Mesh& mesh, std::vector<Strategy>& strategies) {
+  const int per_node = setting.cluster.per_node;
+  for (int axis = mesh.rank() - 1; axis > 0; --axis) {
+    if (mesh.size_of(mesh.all() & ~((1U << axis) - 1)) == per_node) continue;
+    Mesh joined = mesh;
+    joined.sizes[axis - 1] *= joined.sizes[axis];
+    joined.sizes.erase(joined.sizes.begin() + axis);
+    std::vector<Strategy> shorter;
+    for (Strategy strategy : strategies) {
+      auto& factors = strategy.factors.axes;
+      if (factors[axis] != factors[axis - 1]) break;
+      std::shift_left(factors.begin() + axis, factors.end(), 1);
+      factors.back() = kReplicated;
+      if (!is_valid(setting.program.pattern_of(setting.program.sites[shorter.size()]), joined, strategy)) break;
+      shorter.push_back(strategy);
+    }
+    if (shorter.size() < strategies.size()) continue;
+    mesh = std::move(joined);
+    strategies = std::move(shorter);
+  }
+}
 
 std::vector<solver::Problem> problems_of(const Search& search) {
   std::vector<solver::Problem> problems;

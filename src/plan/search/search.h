@@ -27,6 +27,9 @@ struct Found {
   double gap = 0;  ///< In cost if it fits, else in memory.
 };
 
+/// Joins neighbouring axes that every site uses alike, unless a node ends between them.
+void join_alike_axes(const Setting& setting, Mesh& mesh, std::vector<Strategy>& strategies);
+
 std::vector<solver::Problem> problems_of(const Search& search);
 solver::Limits limits_of(const Setting& setting, const Search& search);
 

@@ -28,9 +28,14 @@ void step_budget_keys(KeyVisitor& out, const estimate::StepBudget& time) {
           "The same for collectives between replicas, with the copies in and out of their buffers");
   out.key("pp_comm_us", rounded_microseconds(time.sends), "The part in sends between pipeline stages");
   out.key("bubble_us", rounded_microseconds(time.bubble), "The part spent waiting for other stages");
-  out.key("host_us", rounded_microseconds(time.host),
-          "The part spent waiting for the host to launch kernels or to start the next step");
-  out.key("straggler_us", rounded_microseconds(time.stragglers), "The part spent waiting for the slowest replica");
+  out.key("host_us", rounded_microseconds(time.host), "The part spent waiting for the host to launch kernels");
+  out.key("straggler_us", rounded_microseconds(time.stragglers),
+          "A fitted allowance for the slowest replica and for the time between steps");
+  out.added_later([&] {
+    out.key("cp_comm_us", rounded_microseconds(time.context),
+            "The part in context parallelism's collectives that compute does not hide");
+    out.key("ep_comm_us", rounded_microseconds(time.expert), "The same for sending tokens to their experts and back");
+  });
 }
 
 void memory_by_role_keys(KeyVisitor& out, const estimate::MemoryByRole& memory) {
@@ -45,36 +50,6 @@ void memory_by_role_keys(KeyVisitor& out, const estimate::MemoryByRole& memory) 
           "The part that holds what one layer recomputes, and the gradients that flow through it");
   out.key("reserve_bytes", Rounded{memory.reserve},
           "The allocator's idle blocks and workspaces, which it gives up when it runs short");
-}
-
-void prediction_keys(KeyVisitor& out, const Estimation& estimation, const Ranking& ranking,
-                     const Prediction& prediction) {
-  const estimate::JobLayout& layout = prediction.layout;
-  const double seconds = prediction.time.total();
-  out.record("estimate.Layout", "One way to spread the job over the cluster, and its estimated cost");
-  out.key("dp", layout.dp, "The degree of data parallelism: the number of replicas");
-  out.key("tp", layout.tp, "The degree of tensor parallelism: the devices that share a layer");
-  out.key("pp", layout.pp, "The degree of pipeline parallelism: the devices in a pipeline");
-  out.key("micro_batch", layout.micro_batch, "The samples in one pass of one replica");
-  out.key("interleave", layout.interleave, "The pipeline stages on each device");
-  out.key("zero", layout.zero,
-          "The ZeRO stage: 1 shards the optimizer's state, 2 the gradients too, and 3 the weights too");
-  out.key("recompute", layout.recompute, "Activation recomputation: `none`, `selective` or `full`");
-  out.key("sequence_parallel", layout.sequence_parallel, "Whether sequence parallelism is on");
-  out.key("step_us", rounded_microseconds(seconds), "The step on the busiest device. The other times sum to it");
-  out.key("peak_bytes", Rounded{prediction.memory.total()},
-          "What PyTorch's allocator holds on the fullest device. The other sizes sum to it");
-  out.key("mfu", prediction.mfu, "Model FLOP utilisation, without any recomputation");
-  out.key("fits", prediction.fits, "Whether its tensors are within the memory limit");
-  out.key("reason", unless_empty(why_too_large(ranking, prediction)), "Why it does not fit");
-  out.key("tokens_per_second", if_known(estimation.sequence.has_value(), throughput_of(estimation, prediction)),
-          "The throughput in tokens; null for a model that reads none");
-  out.key("samples_per_second", static_cast<double>(estimation.batch) / seconds, "The throughput in samples");
-  out.key("days", days_of(estimation, prediction), "The time to train on `--tokens`, without checkpoints and restarts");
-  out.key("micro_batches", prediction.micro_batches, "The micro-batches in a step, on each replica");
-  out.key("fullest_stage", prediction.fullest_stage, "The fullest device's place in the pipeline, from 0");
-  step_budget_keys(out, prediction.time);
-  memory_by_role_keys(out, prediction.memory);
 }
 
 void nodes_key(KeyVisitor& out, const Ranking& ranking) {
@@ -99,8 +74,8 @@ void scaling_point_keys(KeyVisitor& out, const Estimation& estimation, const Sca
   });
 }
 
-void expected_error_keys(KeyVisitor& out) {
-  const estimate::ExpectedError time = estimate::expected_time_error();
+void expected_error_keys(KeyVisitor& out, const Estimation& estimation) {
+  const estimate::ExpectedError time = estimate::expected_time_error(estimation.experts > 0);
   const estimate::ExpectedError memory = estimate::expected_memory_error();
   out.record("estimate.ExpectedError");
   out.key("time_median", time.median, "The median error of the step time");
@@ -117,7 +92,7 @@ void framework_keys(KeyVisitor& out, const FrameworkSettings& settings) {
 }
 
 void winner_settings_keys(KeyVisitor& out, const Estimation& estimation) {
-  const Prediction& winner = winner_of(estimation.principal());
+  const Prediction& winner = estimation.principal().winner();
   const std::vector<FrameworkSettings> frameworks = framework_settings(estimation, winner);
   const auto framework_key = [&](std::string_view name, std::string_view meaning) {
     const auto found = std::ranges::find(frameworks, name, &FrameworkSettings::key);
@@ -131,6 +106,51 @@ void winner_settings_keys(KeyVisitor& out, const Estimation& estimation) {
 }
 
 }  // namespace
+
+void prediction_keys(KeyVisitor& out, const Estimation& estimation, const Ranking& ranking,
+                     const Prediction& prediction) {
+  const estimate::JobLayout& layout = prediction.layout;
+  const double seconds = prediction.time.total();
+  out.record("estimate.Layout", "One way to spread the job over the cluster, and its estimated cost");
+  out.key("dp", layout.dp, "The degree of data parallelism: the number of replicas");
+  out.key("tp", layout.tp, "The degree of tensor parallelism: the devices that share a layer");
+  out.key("pp", layout.pp, "The degree of pipeline parallelism: the devices in a pipeline");
+  out.key("micro_batch", layout.micro_batch, "The samples in one pass of one replica");
+  out.key("interleave", layout.interleave, "The pipeline stages on each device");
+  out.key("zero", layout.zero,
+          "The ZeRO stage: 1 shards the optimizer's state, 2 the gradients too, and 3 the weights too");
+  out.key("recompute", layout.recompute, "Activation recomputation: `none`, `selective` or `full`");
+  out.key("sequence_parallel", layout.sequence_parallel, "Whether sequence parallelism is on");
+  out.added_later([&] {
+    out.key("cp", layout.cp, "The degree of context parallelism: the devices that share a sequence");
+    out.key("ep", layout.ep, "The degree of expert parallelism: the devices among which a layer's experts are dealt");
+    out.key("etp", layout.etp, "The devices that share one expert's matrices");
+    out.key("shard", layout.shards(), "The ranks that share ZeRO's state; fewer than `dp` x `cp` is hybrid sharding");
+    out.key("schedule", layout.schedule, "The pipeline's schedule: `1f1b`, `zb-1p`, `zb-2p`, `zb-v` or `dualpipe`");
+    out.key("tp_overlap", layout.tp_overlap, "Whether tensor parallelism's collectives run beside its products");
+    out.key("ep_overlap", layout.ep_overlap, "Whether the experts' all-to-all runs beside another micro-batch");
+    const auto [low, high] = step_range(estimation, prediction);
+    out.key("step_low_us", rounded_microseconds(low),
+            "The lower end of the range that holds nine in ten published runs");
+    out.key("step_high_us", rounded_microseconds(high), "Its upper end");
+    out.key("tensor_bytes", Rounded{prediction.memory.tensors()},
+            "The peak without `reserve_bytes`, which is what must fit");
+  });
+  out.key("step_us", rounded_microseconds(seconds), "The step on the busiest device. Its parts below sum to it");
+  out.key("peak_bytes", Rounded{prediction.memory.total()},
+          "What PyTorch's allocator holds on the fullest device. Its parts below sum to it");
+  out.key("mfu", prediction.mfu, "Model FLOP utilisation, without any recomputation");
+  out.key("fits", prediction.fits, "Whether its tensors are within the memory limit");
+  out.key("reason", unless_empty(why_too_large(ranking, prediction)), "Why it does not fit");
+  out.key("tokens_per_second", if_known(estimation.sequence.has_value(), throughput_of(estimation, prediction)),
+          "The throughput in tokens; null for a model that reads none");
+  out.key("samples_per_second", static_cast<double>(estimation.batch) / seconds, "The throughput in samples");
+  out.key("days", days_of(estimation, prediction), "The time to train on `--tokens`, without checkpoints and restarts");
+  out.key("micro_batches", prediction.micro_batches, "The micro-batches in a step, on each replica");
+  out.key("fullest_stage", prediction.fullest_stage, "The fullest device's place in the pipeline, from 0");
+  step_budget_keys(out, prediction.time);
+  memory_by_role_keys(out, prediction.memory);
+}
 
 void estimate_keys(KeyVisitor& out, const Estimation& estimation) {
   const Ranking& ranking = estimation.principal();
@@ -147,6 +167,19 @@ void estimate_keys(KeyVisitor& out, const Estimation& estimation) {
   out.key("grad_dtype", estimation.gradient_dtype, "The type in which gradients are accumulated and reduced");
   out.added_later(
       [&] { out.key("loss_dtype", estimation.loss_dtype, "The type of the logits in the loss, if it was given"); });
+  out.added_later([&] {
+    out.key("active_parameter_count", estimation.active_parameter_count, "The parameters that one token goes through");
+    out.key("framework", estimation.trainer, "What the job is priced for: `pytorch`, `megatron` or `torchtitan`");
+    out.key("compile", estimation.compiled, "Whether it runs under torch.compile");
+    out.key("fp8", estimation.fp8, "The FP8 recipe: `off`, `tensor`, `rowwise`, `block` or `mx`");
+    out.key("routing", if_known(estimation.experts > 0, estimation.routing),
+            "`balanced`, `drop` or `dropless`; null without experts");
+    out.key("mtp", estimation.options.multi_token_prediction, "Whether it trains with multi-token prediction");
+    out.key("lora_rank", if_known(estimation.options.lora_rank > 0, estimation.options.lora_rank),
+            "The rank of its adapters");
+    out.key("candidates", ranking.candidates,
+            "The number of layouts that were sifted. The lists below hold those that were then simulated");
+  });
   out.key("batch", estimation.batch, "The samples in a step, over all devices");
   out.key("seq", estimation.sequence, "The sequence length; null for a model that reads no tokens");
   out.key("tokens", estimation.tokens, "The tokens to train on, from `--tokens`");
@@ -157,7 +190,7 @@ void estimate_keys(KeyVisitor& out, const Estimation& estimation) {
   out.object("cluster", ranking.cluster, "The cluster", cluster_keys);
   out.key("warnings", estimation.warnings, "The warnings that were printed");
   out.object("expected_error", "The errors of such estimates on published runs, as fractions",
-             [&] { expected_error_keys(out); });
+             [&] { expected_error_keys(out, estimation); });
   out.key("caveats", caveats_of(estimation),
           "The error to expect, and what makes it larger for this job, as sentences");
   out.object("settings", estimation, "The fastest layout as frameworks take it or, if none fits, the smallest",
@@ -166,9 +199,22 @@ void estimate_keys(KeyVisitor& out, const Estimation& estimation) {
           "How the job scales, in words; null unless it fits on two counts of nodes");
   out.table("scaling", points, "One row for each count of nodes",
             [&](const ScalingPoint& point) { scaling_point_keys(out, estimation, point); });
-  out.table("layouts", ranking.layouts, "The layouts that fit, the fastest first; all of them if none fits",
+  out.table("layouts", ranking.layouts,
+            "The layouts that fit with room for the memory's error, the fastest first. If there are none, those that "
+            "fit; if none fits, all of them",
             layout_keys);
-  out.table("too_large", ranking.too_large, "The other layouts, the fastest first", layout_keys);
+  out.table("too_large", ranking.too_large, "Other layouts that do not fit, the fastest first", layout_keys);
+  out.added_later([&] {
+    out.table("tight", ranking.tight, "Other layouts that fit, but with less room", layout_keys);
+    out.table("remedies", estimation.remedies, "If nothing fits, changes with which something would",
+              [&](const std::pair<std::string, Prediction>& remedy) {
+                out.record("estimate.Remedy");
+                out.key("change", remedy.first, "The change, as a flag or in words");
+                out.key("layout", name_of(remedy.second.layout), "The best layout then, in words");
+                out.key("step_us", rounded_microseconds(remedy.second.time.total()), "Its step");
+                out.key("peak_bytes", Rounded{remedy.second.memory.total()}, "Its peak memory");
+              });
+  });
 }
 
 void estimate_tables(KeyVisitor& out, const Estimation& estimation) {
@@ -178,6 +224,7 @@ void estimate_tables(KeyVisitor& out, const Estimation& estimation) {
     const auto layout_keys = [&](const Prediction& each) { prediction_keys(out, estimation, ranking, each); };
     nodes_key(out, ranking);
     out.csv("layouts", ranking.layouts, layout_keys);
+    out.csv("layouts", ranking.tight, layout_keys);
     out.csv("layouts", ranking.too_large, layout_keys);
   });
 }

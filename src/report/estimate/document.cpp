@@ -21,15 +21,17 @@ namespace {
 using namespace render;
 using render::Cell, render::Column, render::Row, render::Table;
 
-constexpr auto kShowParts = std::to_array<std::string_view>({"layouts", "too-large"});
+constexpr auto kShowParts = std::to_array<std::string_view>({"layouts", "tight", "too-large"});
 
 Table layout_table(const Estimation& estimation) {
   return {{{"dp", Holds::Number, "data-parallel size"},
            {"tp", Holds::Number, "tensor-parallel size"},
            {"pp", Holds::Number, "pipeline-parallel size"},
+           {"cp", Holds::Number, "context-parallel size"},
+           {"ep", Holds::Number, "expert-parallel size, and after an x the devices that share an expert"},
            {"micro-batch"},
-           {"interleave"},
-           {"ZeRO"},
+           {"schedule", Holds::Text, "and after an x the stages on each device"},
+           {"ZeRO", Holds::Number, "and after a slash the ranks that share its state, if not all do"},
            {"recompute", Holds::Text},
            {"seq. par.", Holds::Text, "sequence parallelism"},
            {"step time"},
@@ -43,12 +45,19 @@ Table layout_table(const Estimation& estimation) {
 Row layout_row(const Estimation& estimation, const Ranking& ranking, const Prediction& prediction) {
   const estimate::JobLayout& layout = prediction.layout;
   const auto count = [](int value) { return Cell{std::to_string(value), value}; };
+  const auto times = [](const auto& first, int second) {
+    return second > 1 ? fmt::format("{}x{}", first, second) : fmt::format("{}", first);
+  };
   return {count(layout.dp),
           count(layout.tp),
           count(layout.pp),
+          layout.cp > 1 ? count(layout.cp) : Cell{},
+          estimation.experts > 0 ? Cell{times(layout.ep, layout.etp), layout.ep} : Cell{},
           count(layout.micro_batch),
-          layout.pp > 1 ? count(layout.interleave) : Cell{},
-          count(layout.zero),
+          layout.pp > 1 ? Cell{times(to_string(layout.schedule), layout.interleave)} : Cell{},
+          layout.zero > 0 && layout.shards() < layout.dp * layout.cp
+              ? Cell{fmt::format("{}/{}", layout.zero, layout.shards()), layout.zero}
+              : count(layout.zero),
           text_cell(to_string(layout.recompute)),
           layout.tp > 1 ? Cell{layout.sequence_parallel ? "on" : "off"} : Cell{},
           number_cell(prediction.time.total(), format_seconds),
@@ -83,20 +92,19 @@ std::string nearest_miss_sentence(const Ranking& ranking) {
 
 void runners_up(Writer& out, const Estimation& estimation) {
   const Ranking& ranking = estimation.principal();
-  if (ranking.layouts.size() + ranking.too_large.size() < 2) return;
+  if (ranking.candidates < 2) return;
   std::vector<const Prediction*> ranked = fastest_of_each_grid(ranking);
   const bool folded = ranked.size() > 1;
   if (ranked.size() == 1) ranked = heaviest(ranking.layouts, out.limit(), [](const Prediction&) { return 0; });
   Table table = layout_table(estimation);
   for (const Prediction* each : ranked) {
     // Data parallelism alone, which any trainer can run, is shown however far down it comes.
-    if (table.rows.size() < out.limit() || (each->layout.tp == 1 && each->layout.pp == 1))
+    if (table.rows.size() < out.limit() || each->layout.dp == ranking.cluster.devices())
       table.rows.push_back(layout_row(estimation, ranking, *each));
   }
   out.table(table);
-  out.note(fmt::format("{}{} --show {} lists them.",
-                       folded ? "Each row is the fastest layout of its dp x tp x pp. " : "", count_sentence(ranking),
-                       ranked.empty() ? "too-large" : "layouts"));
+  out.note(fmt::format("{}{} --show {} lists them.", folded ? "Each row is the fastest layout of its grid.  " : "",
+                       count_sentence(ranking), ranked.empty() ? "too-large" : "layouts"));
   out.note(nearest_miss_sentence(ranking));
 }
 
@@ -123,13 +131,24 @@ void too_large_section(Writer& out, const Estimation& estimation) {
   list_layouts(out, estimation, ranking.too_large);
 }
 
-/// The palette has fewer colours than a step has parts, so compute is one.
+void tight_section(Writer& out, const Estimation& estimation) {
+  const Ranking& ranking = estimation.principal();
+  if (ranking.tight.empty()) return out.absent("No further layout fits.");
+  out.paragraph("These layouts fit, but with less room than the estimate's error.");
+  list_layouts(out, estimation, ranking.tight);
+}
+
+/// The palette has fewer colours than a step has parts, so compute is one, and so are the collectives inside layers.
 std::vector<Cause> drawn_causes(const estimate::StepBudget& time) {
   estimate::StepBudget folded = time;
   folded.forward += std::exchange(folded.backward, 0);
+  folded.tensor += folded.context + folded.expert;
   std::vector<Cause> causes = causes_of(folded);
-  causes.erase(causes.begin() + 1);
+  std::erase_if(causes, [](const Cause& cause) {
+    return cause.label == "backward" || cause.label.starts_with("context") || cause.label.starts_with("expert");
+  });
   causes.front().label = "forward and backward";
+  std::ranges::find(causes, "tensor-parallel comm", &Cause::label)->label = "comm inside layers";
   return causes;
 }
 
@@ -143,7 +162,7 @@ void sentences_section(Writer& out, const Estimation& estimation) {
 
 void winner_section(Writer& out, const Estimation& estimation) {
   constexpr std::size_t kMostBars = 8;
-  const Prediction& winner = winner_of(estimation.principal());
+  const Prediction& winner = estimation.principal().winner();
   if (out.on_page()) sentences_section(out, estimation);
   cause_tables(out, causes_of(winner.time), causes_of(winner.memory));
   const auto ranked = winner.fits ? fastest_of_each_grid(estimation.principal()) : std::vector{&winner};
@@ -160,7 +179,7 @@ void winner_section(Writer& out, const Estimation& estimation) {
 }
 
 void settings_section(Writer& out, const Estimation& estimation) {
-  const Prediction& winner = winner_of(estimation.principal());
+  const Prediction& winner = estimation.principal().winner();
   if (!winner.fits) return;
   for (const FrameworkSettings& settings : framework_settings(estimation, winner)) {
     out.command(settings.name, settings.flags);
@@ -245,12 +264,14 @@ void accuracy_section(Writer& out, const Estimation& estimation) {
 
 std::vector<KeyFigure> key_figures(const Estimation& estimation) {
   const Ranking& ranking = estimation.principal();
-  const Prediction& winner = winner_of(ranking);
+  const Prediction& winner = ranking.winner();
   const KeyFigure memory{"Memory per device", format_size(winner.memory.total()),
                          ranking.memory_limit ? "of " + format_size(*ranking.memory_limit) : ""};
   if (!winner.fits) return {memory};
+  const auto [low, high] = step_range(estimation, winner);
   std::vector<KeyFigure> figures{
-      {"Step time", format_seconds(winner.time.total()), "estimated"},
+      {"Step time", format_seconds(winner.time.total()),
+       fmt::format("estimated: {} to {}", format_seconds(low), format_seconds(high))},
       {"Throughput", short_count(throughput_of(estimation, winner)), std::string(throughput_unit(estimation))},
       {"MFU", format_share(winner.mfu), "model FLOPs utilization"},
       memory};
@@ -279,6 +300,7 @@ render::Document document_of(const estimate::Estimation& result) {
                        {"winner", "Time and memory", of(winner_section)},
                        {"settings", "Settings", of(settings_section)},
                        {"layouts", "Layouts", of(layouts_section), 300},
+                       {"tight", "Little room", of(tight_section), 100},
                        {"too-large", "Too large", of(too_large_section), 300},
                        {"accuracy", "Accuracy", of(accuracy_section)}},
           .summary = {{"sentences"},

@@ -35,8 +35,6 @@ std::string name_of(const estimate::JobLayout& layout);
 std::vector<int> stage_layers(const Estimation& estimation, const Prediction& prediction);
 
 std::string subject_of(const Estimation& estimation);
-/// The fastest layout that fits or, if none does, the one that comes nearest.
-const Prediction& winner_of(const Ranking& ranking);
 /// The order that helps when none fits.
 std::vector<Prediction> smallest_first(std::vector<Prediction> layouts);
 std::string headline_of(const Estimation& estimation);
@@ -44,6 +42,10 @@ std::string headline_of(const Estimation& estimation);
 std::vector<std::string> winner_sentences(const Estimation& estimation);
 /// Empty if it fits.
 std::string why_too_large(const Ranking& ranking, const Prediction& prediction);
+/// How the layout runs, without its grid.
+std::vector<std::string> layout_sentences(const Estimation& estimation, const Prediction& prediction);
+/// The step that nine in ten published runs stayed within.
+std::pair<double, double> step_range(const Estimation& estimation, const Prediction& prediction);
 std::string count_sentence(const Ranking& ranking);
 /// The error to expect, and what makes it larger for this job.
 std::vector<std::string> caveats_of(const Estimation& estimation);

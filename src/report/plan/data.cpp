@@ -13,7 +13,8 @@ Microseconds seconds_as_us(double seconds) { return us(std::llround(seconds * st
 
 void totals_keys(KeyVisitor& out, const plan::Baseline& totals) {
   out.record("plan.Totals", "What one step costs the busiest device");
-  out.key("step_us", seconds_as_us(totals.time.total()), "The estimated step. Nothing is taken to overlap");
+  out.key("step_us", seconds_as_us(totals.time.total()),
+          "The estimated step. In a plan with no `layout`, nothing is taken to overlap");
   out.key("comm_us", seconds_as_us(totals.time.communication()), "The part of it that is communication");
   out.key("comm_bytes", Rounded{totals.traffic.sent_bytes},
           "What one device sends. An NCCL all-reduce counts as a ring's, whatever algorithm runs it");
@@ -36,7 +37,12 @@ void time_by_cause_keys(KeyVisitor& out, const plan::TimeByCause& time) {
   out.key("optimizer_us", seconds_as_us(time.optimizer), "The optimizer's step");
   out.key("activations_us", seconds_as_us(time.activations), "Resharding activations and their gradients");
   out.key("weights_us", seconds_as_us(time.weights), "Gathering weights");
-  out.key("gradients_us", seconds_as_us(time.gradients), "Reducing gradients");
+  out.key("gradients_us", seconds_as_us(time.gradients), "Reducing gradients and, under a layout, gathering weights");
+  out.added_later([&] {
+    out.key("recompute_us", seconds_as_us(time.recompute), "Recomputing activations");
+    out.key("waiting_us", seconds_as_us(time.waiting),
+            "Waiting for other stages and for the host, and the fitted allowance");
+  });
 }
 
 void memory_by_cause_keys(KeyVisitor& out, const plan::MemoryByCause& memory) {
@@ -48,6 +54,8 @@ void memory_by_cause_keys(KeyVisitor& out, const plan::MemoryByCause& memory) {
   out.key("gathered_bytes", Rounded{memory.gathered}, "Whole copies of sharded weights, kept for the backward pass");
   out.key("working_bytes", Rounded{memory.working},
           "The largest activation and the largest weight that pass through, with their gradients");
+  out.added_later(
+      [&] { out.key("reserve_bytes", Rounded{memory.reserve}, "Under a layout, the allocator's idle blocks"); });
 }
 
 void search_space_keys(KeyVisitor& out, const plan::SearchSpace& space) {
@@ -201,9 +209,25 @@ void plan_keys(KeyVisitor& out, const plan::Planning& planning) {
   out.format(kPlanFormat);
   out.extend(contenders_of(planning).front(), totals_keys);
   out.key("gap", planning.gap,
-          "The optimum is at most this share below the plan: 0 when the plan is proven best, and null for `--random`");
+          "The optimum is at most this share below the plan: 0 when the plan is proven best, and null for `--random`. "
+          "Under a layout it is only the solver's gap, on a micro-batch's time without overlap");
+  out.added_later([&] {
+    out.only_if(planning.laid_out, [&](const plan::LaidOut& outer) {
+      out.object(
+          "layout",
+          "The layout of a whole job. With one, `mesh` is a pipeline stage's, the operators are those of one "
+          "micro-batch of every replica, and ZeRO and expert parallelism apply on top of the weights' placements",
+          [&] { prediction_keys(out, outer.usual, outer.usual.principal(), outer.step); });
+      out.key("per_operator", outer.per_operator,
+              "Whether the operators are split otherwise than by the layout's `dp` and `tp`");
+      out.key("usual_step_us", seconds_as_us(outer.usual.principal().winner().time.total()),
+              "The step of the layout that `eaves estimate` ranks first");
+      out.key("active_parameter_count", outer.usual.active_parameter_count,
+              "The parameters that one token goes through");
+    });
+  });
   out.key("objective", planning.request.objective, "What was minimised: `time`, `comm` or `volume`");
-  out.key("overlapped_step_us", seconds_as_us(plan.time.overlapped()),
+  out.key("overlapped_step_us", seconds_as_us(planning.laid_out ? plan.time.total() : plan.time.overlapped()),
           "The step if weights and gradients were sent while the devices compute");
   out.key("mfu", if_finite(utilisation_of(planning)),
           "Model FLOP utilisation, without the scores that fused attention recomputes");

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "../causes.h"
+#include "../estimate/wording.h"
 #include "../selection.h"
 #include "../wording.h"
 #include "drawings.h"
@@ -29,7 +30,7 @@ void parts_section(Writer& out, const plan::Planning& planning) {
     return part.compute_seconds + part.activation_seconds + part.weight_seconds;
   });
   std::ranges::sort(shown);
-  render::Table table{{{"Layers, per step", Holds::Name}}};
+  render::Table table{{{planning.laid_out ? "Layers, per micro-batch" : "Layers, per step", Holds::Name}}};
   for (int axis = 0; axis < planning.plan.mesh.rank(); ++axis)
     table.columns.push_back({axis_title(planning, axis), Holds::Text, "what this axis of the device mesh splits"});
   table.columns.insert(
@@ -44,6 +45,7 @@ void parts_section(Writer& out, const plan::Planning& planning) {
     row.push_back({part->storage});
     for (const double seconds : {part->compute_seconds, part->activation_seconds, part->weight_seconds})
       row.push_back(number_cell(seconds * kSecond, time_or_dash));
+    if (planning.laid_out) row.back() = {};  // The layout moves the weights.
   }
   out.table(table);
   out.left_out(shown.size(), parts.size(), "parts", kRestInJson);
@@ -81,14 +83,21 @@ void costs_section(Writer& out, const plan::Planning& planning) {
     times.push_back({each.name, each.name, causes_of(each.time), each.fits});
     sizes.push_back({each.name, each.name, causes_of(each.memory), each.fits});
   }
-  cause_tables(out, times.front().causes, sizes.front().causes);
+  if (const auto& outer = planning.laid_out) {
+    cause_tables(out, estimated::causes_of(outer->step.time), estimated::causes_of(outer->step.memory));
+  } else {
+    cause_tables(out, times.front().causes, sizes.front().causes);
+  }
   out.chart(cause_chart("Step time by cause", render::Unit::Time, times));
   out.chart(cause_chart("Memory per device by cause", render::Unit::Bytes, sizes));
   out.table(table);
 }
 
 void collectives_section(Writer& out, const plan::Planning& planning) {
-  render::Table table{{{"Collective, per step", Holds::Text},
+  if (planning.laid_out)
+    out.paragraph(
+        "These are the collectives of one micro-batch, before the layout adds its pipeline, ZeRO and experts.");
+  render::Table table{{{planning.laid_out ? "Collective" : "Collective, per step", Holds::Text},
                        {"of", Holds::Text},
                        {"where", Holds::Text},
                        {"calls"},

@@ -247,8 +247,8 @@ std::vector<Part> parts_of(const Planning& planning) {
                   {},
                   {.splits = each.splits,
                    .split = split_text(planning, each.splits),
-                   .weights = weights.text(each),
-                   .storage = weights.storage(each)}};
+                   .weights = planning.laid_out ? "" : weights.text(each),
+                   .storage = planning.laid_out ? "" : weights.storage(each)}};
       const auto same = [&](const Draft& other) {
         return other.place() == draft.place() && other.path.leaf == draft.path.leaf;
       };
@@ -285,6 +285,8 @@ std::vector<Part> parts_of(const Planning& planning) {
 }
 
 std::vector<std::string> strategy_sentences(const Planning& planning) {
+  std::vector<std::string> sentences = layout_sentences(planning);
+  if (planning.laid_out && !planning.laid_out->per_operator) return sentences;
   if (planning.plan.mesh.rank() == 0) return {"There is one device, so nothing is split."};
   using Tally = std::map<std::string, double>;
   struct Kind {
@@ -319,12 +321,11 @@ std::vector<std::string> strategy_sentences(const Planning& planning) {
     return std::ranges::max_element(tally, {}, &Tally::value_type::second)->first;
   };
   std::ranges::sort(kinds, {}, [](const Kind& kind) { return std::pair(kind.subject == kEmbeddings, kind.subject); });
-  std::vector<std::string> sentences;
   for (const Kind& kind : kinds) {
     const std::string split = usual(kind.splits);
     std::string sentence = fmt::format("{} {}{}{}", kind.subject, kind.splits.size() > 1 ? "mostly " : "",
                                        split.starts_with("by") ? "split " : "", split);
-    if (!kind.weights.empty()) {
+    if (!kind.weights.empty() && !planning.laid_out) {
       sentence += fmt::format("; weights {}{}", kind.weights.size() > 1 ? "mostly " : "", usual(kind.weights));
     }
     sentences.push_back(sentence + '.');

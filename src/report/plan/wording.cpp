@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "../estimate/wording.h"
+
 namespace eaves::report::planned {
 namespace {
 
@@ -13,6 +15,22 @@ std::string count_text(std::int64_t count) {
   const auto number = static_cast<double>(count);
   if (number >= 1e9) return fmt::format("{:.3g} billion", number / 1e9);
   return number >= 1e6 ? fmt::format("{:.3g} million", number / 1e6) : format_count(count);
+}
+
+std::string proof_of_layout(const Planning& planning, const LaidOut& outer) {
+  const std::string sifted = estimated::count_sentence(outer.usual.principal());
+  if (outer.inner_searches == 0) {
+    return sifted +
+           " Operators got no strategies of their own, which needs --framework pytorch, no --tp, and a layout without "
+           "experts or context parallelism.";
+  }
+  const double gap = planning.gap.value_or(0);
+  return fmt::format(
+      "{} Inside {}, the solver found strategies that are proven {}the least time for a micro-batch without overlap or "
+      "a memory limit, and {}. The step as a whole is not proven the fastest.",
+      sifted, counted(outer.inner_searches, "of them", "of them"),
+      gap == 0 ? "to have " : fmt::format("within {} of ", format_share(gap)),
+      outer.per_operator ? "the simulator chose among them" : "none made the step faster");
 }
 
 }  // namespace
@@ -80,6 +98,7 @@ std::string layout_text(const Mesh& mesh, const Layout& layout) {
 }
 
 std::string subject_of(const Planning& planning) {
+  if (planning.laid_out) return estimated::subject_of(planning.laid_out->usual);
   std::string text = fmt::format("{}, {} parameters in {}", planning.model, count_text(planning.parameter_count),
                                  to_string(planning.dtype));
   if (planning.trainable_count < planning.parameter_count) {
@@ -91,12 +110,38 @@ std::string subject_of(const Planning& planning) {
 
 std::string headline_of(const Planning& planning) {
   const Plan& plan = planning.plan;
-  return fmt::format("A step takes an estimated {}, {} of it communication, and {} on each device.",
-                     format_seconds(plan.time.total()), format_share(plan.time.communication() / plan.time.total()),
-                     format_size(plan.memory.total()));
+  std::string range;
+  if (planning.laid_out) {
+    const auto [low, high] = estimated::step_range(planning.laid_out->usual, planning.laid_out->step);
+    range = fmt::format(" ({} to {})", format_seconds(low), format_seconds(high));
+  }
+  return fmt::format("A step takes an estimated {}{}, {} of it communication, and {} on each device.",
+                     format_seconds(plan.time.total()), range,
+                     format_share(plan.time.communication() / plan.time.total()), format_size(plan.memory.total()));
+}
+
+std::vector<std::string> layout_sentences(const Planning& planning) {
+  if (!planning.laid_out) return {};
+  const LaidOut& outer = *planning.laid_out;
+  const JobLayout& layout = outer.step.layout;
+  const Prediction& usual = outer.usual.principal().winner();
+  std::vector<std::string> sentences = estimated::layout_sentences(outer.usual, outer.step);
+  std::string first = fmt::format("The layout is {}.", estimated::grid_of(layout));
+  if (outer.per_operator) {
+    first = fmt::format("Operators have strategies of their own on {}{}. The best usual layout, {}, {}.",
+                        counted(layout.stage_devices(), "device"), layout.pp > 1 ? " in each stage" : "",
+                        estimated::grid_of(usual.layout),
+                        usual.fits ? "takes " + format_seconds(usual.time.total()) : "does not fit");
+    sentences.front() =
+        fmt::format("{} of {} in all{}", counted(outer.step.micro_batches, "micro-batch", "micro-batches"),
+                    layout.dp * layout.micro_batch, sentences.front().substr(sentences.front().find(',')));
+  }
+  sentences.insert(sentences.begin(), first);
+  return sentences;
 }
 
 std::string proof_of(const Planning& planning) {
+  if (planning.laid_out) return proof_of_layout(planning, *planning.laid_out);
   if (!planning.gap) return "Drawn at random, for testing.";
   constexpr std::array<std::string_view, 3> kAims{"step time", "communication time", "communication volume"};
   constexpr double kSmallestShown = 0.001;
@@ -119,6 +164,9 @@ std::string proof_of(const Planning& planning) {
 }
 
 std::string caveat_of(const Planning& planning) {
+  if (planning.laid_out)
+    return estimated::caveats_of(planning.laid_out->usual).front() +
+           " This plan is an estimate only: to run one, plan from FILE.py:FUNCTION with no layout flags.";
   return fmt::format(
       "Times are estimates that assume no overlap. If weights and gradients were sent during compute, "
       "a step could take {}.{}",
@@ -127,20 +175,26 @@ std::string caveat_of(const Planning& planning) {
 }
 
 std::vector<Cause> causes_of(const TimeByCause& time) {
-  return {{"Forward", time.forward},           {"Backward", time.backward},
-          {"Optimizer", time.optimizer},       {"Resharding activations", time.activations},
-          {"Gathering weights", time.weights}, {"Reducing gradients", time.gradients}};
+  return {{"Forward", time.forward},
+          {"Backward", time.backward},
+          {"Optimizer", time.optimizer},
+          {"Resharding activations", time.activations},
+          {"Gathering weights", time.weights},
+          {time.waiting > 0 ? "Gradients and weights" : "Reducing gradients", time.gradients},
+          {"Recomputation", time.recompute},
+          {"Waiting", time.waiting}};
 }
 
 std::vector<Cause> causes_of(const MemoryByCause& memory) {
   return {{"Weights", memory.weights},           {"Gradients", memory.gradients},
           {"Optimizer state", memory.optimizer}, {"Saved activations", memory.activations},
-          {"Gathered weights", memory.gathered}, {"Temporary tensors", memory.working}};
+          {"Gathered weights", memory.gathered}, {"Temporary tensors", memory.working},
+          {"Allocator's cache", memory.reserve}};
 }
 
 std::vector<Baseline> contenders_of(const Planning& planning) {
   const Plan& plan = planning.plan;
-  const bool fits = !planning.memory_limit || plan.memory.total() <= *planning.memory_limit;
+  const bool fits = planning.laid_out || !planning.memory_limit || plan.memory.total() <= *planning.memory_limit;
   std::vector<Baseline> all{{"this plan", plan.time, plan.memory, plan.traffic, fits}};
   all.insert(all.end(), planning.baselines.begin(), planning.baselines.end());
   return all;

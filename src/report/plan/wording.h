@@ -57,7 +57,9 @@ std::string layout_text(const plan::Mesh& mesh, const plan::Layout& layout);
 /// "llama3-8b, 8.03 B parameters in bf16, input_ids 32 x 2048".
 std::string subject_of(const plan::Planning& planning);
 std::string headline_of(const plan::Planning& planning);
-/// The strategy of each kind of layer, a sentence each.
+/// Empty for a plan of one pass.
+std::vector<std::string> layout_sentences(const plan::Planning& planning);
+/// Those, and then the strategy of each kind of layer, a sentence each.
 std::vector<std::string> strategy_sentences(const plan::Planning& planning);
 /// How good the plan is proven to be, and among what.
 std::string proof_of(const plan::Planning& planning);

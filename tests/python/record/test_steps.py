@@ -309,7 +309,7 @@ def test_warm_up_outlasts_the_batches_that_workers_made_as_the_profiler_started(
             optimizer.step()
         """
     warm_profile(body)
-    assert Trace(tmp_path).step_numbers[0] >= 8
+    assert Trace(tmp_path).step_numbers[0] >= 7  # The first that was not ready.
 
 
 def test_warm_up_outlasts_a_scalers_skipped_updates(warm_profile, tmp_path):

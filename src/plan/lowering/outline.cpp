@@ -11,13 +11,9 @@
 #include "eaves/base/error.h"
 #include "eaves/base/text.h"
 #include "eaves/base/units.h"
-#include "eaves/model/batch.h"
 
-namespace eaves::estimate {
+namespace eaves::plan {
 namespace {
-
-using model::Port;
-using model::Role;
 
 constexpr int kDeepestLayerList = 3;
 
@@ -34,16 +30,19 @@ std::string_view numbered_prefix(std::string_view path, int depth) {
 
 class Outliner {
  public:
-  explicit Outliner(const model::Graph& graph) : graph_(graph), out_{.graph = &graph} {}
+  explicit Outliner(const Graph& graph) : graph_(graph), out_{.graph = &graph} {}
 
   Outline build() && {
+    out_.warnings = graph_.notes;
     read_sources();
     out_.nodes.reserve(graph_.nodes.size());
-    for (const model::Node& node : graph_.nodes) read_node(node);
+    for (const Node& node : graph_.nodes) read_node(node);
     for (std::size_t index = out_.nodes.size(); index-- > 0;) follow_batch_back(out_.nodes[index]);
     find_blocks();
     for (Block& block : out_.blocks) find_scores(block);
     find_homes();
+    follow_sequence();
+    find_sites();
     classify_blocks();
     count_work();
     return std::move(out_);
@@ -53,8 +52,8 @@ class Outliner {
   void read_sources() {
     out_.tensors.resize(graph_.values.size());
     bool trains = false;
-    const model::Batch batch = model::batch_of(graph_);
-    for (int index = 0; const model::Value& value : graph_.values) {
+    const Batch batch = batch_of(graph_);
+    for (int index = 0; const Value& value : graph_.values) {
       TensorFacts& facts = out_.tensors[index];
       facts.storage = index++;
       trains = trains || (value.role == Role::Parameter && value.needs_gradient);
@@ -71,10 +70,10 @@ class Outliner {
     if (!trains) throw Error(graph_.name + " has no parameter that needs a gradient, so there is nothing to train");
   }
 
-  void read_node(const model::Node& node) {
+  void read_node(const Node& node) {
     const int index = static_cast<int>(out_.nodes.size());
-    NodeFacts& facts = out_.nodes.emplace_back(NodeFacts{model::operation_of(graph_, node)});
-    const model::Operation& operation = facts.operation;
+    NodeFacts& facts = out_.nodes.emplace_back(NodeFacts{operation_of(graph_, node)});
+    const Operation& operation = facts.operation;
     const auto from_inputs =
         std::ranges::count_if(operation.inputs, [&](const Port& port) { return out_.tensors[port.value].from_inputs; });
     for (const Port& port : operation.outputs) {
@@ -99,6 +98,58 @@ class Outliner {
     facts.attention = operation.model.family == ops::Family::Attention ||
                       (operation.model.family == ops::Family::Contraction && from_inputs > 1 &&
                        std::ranges::none_of(operation.inputs, is_weight));
+    facts.loss = node.op == "aten::cross_entropy_loss" && operation.known;
+    for (int port = 0; const Port& input : operation.inputs) {
+      TensorFacts& tensor = out_.tensors[input.value];
+      if (tensor.readers++ == 0) tensor.first_reader = index;
+      if (operation.model.family == ops::Family::Contraction && is_weight(input) && input.dims.size() >= 2 &&
+          !input.addend)
+        facts.weight = port;
+      const bool has_maker = tensor.maker != TensorFacts::kNowhere;
+      facts.routed =
+          facts.routed || (has_maker && out_.nodes[tensor.maker].routed && graph_.nodes[tensor.maker].op != kCombine);
+      ++port;
+    }
+    facts.routed = operation.known && (facts.routed || node.op == kDispatch);
+    if (facts.routed && facts.weight) out_.experts = out_.value(operation.inputs[*facts.weight].value).shape[0];
+  }
+
+  /// From the tokens or, in a model that reads none, from what enters its first layer.
+  void follow_sequence() {
+    for (NodeFacts& facts : out_.nodes) {
+      const Operation& operation = facts.operation;
+      for (const Port& port : operation.inputs) {
+        TensorFacts& tensor = out_.tensors[port.value];
+        const bool starts = out_.sequence ? out_.value(port.value).role == Role::Input && port.dims.size() == 2
+                                          : facts.block == 1 && port.dims.size() == 3;
+        if (!tensor.sequence && starts && tensor.batch && tensor.batch->index < 2)
+          tensor.sequence = Cut{1 - tensor.batch->index};
+        const std::optional<Cut> factor =
+            tensor.sequence ? factor_cut(operation, port, *tensor.sequence) : std::nullopt;
+        if (!factor) continue;
+        if (operation.model.factors[factor->index].kind == ops::FactorKind::Unsplittable && !facts.attention) break;
+        facts.sequence_factor = factor->index;
+        for (const Port& output : operation.outputs)
+          out_.tensors[output.value].sequence = dimension_cut(operation, output, *factor);
+        break;
+      }
+    }
+  }
+
+  void find_sites() {
+    out_.program = program_of(graph_, false);
+    for (int index = 0; const Site& site : out_.program.sites) {
+      if (site.node >= 0) out_.nodes[site.node].site = index;
+      ++index;
+    }
+    const auto is_elementwise = [](const NodeFacts& facts) {
+      return facts.operation.model.family == ops::Family::Pointwise;
+    };
+    for (NodeFacts& facts : out_.nodes) {
+      const TensorFacts& result = out_.tensors[facts.operation.outputs.front().value];
+      facts.fusable = is_elementwise(facts) && result.readers == 1 && is_elementwise(out_.nodes[result.first_reader]) &&
+                      out_.nodes[result.first_reader].block == facts.block;
+    }
   }
 
   void follow_batch(NodeFacts& facts, const std::vector<Port>& from, const std::vector<Port>& to) {
@@ -198,18 +249,18 @@ class Outliner {
     }
     for (std::size_t index = 0; index < out_.tensors.size(); ++index) {
       const TensorFacts& facts = out_.tensors[index];
-      const model::Value& value = graph_.values[index];
+      const Value& value = graph_.values[index];
       // What no gradient flows through, such as a mask, each stage can make for itself.
       if (facts.maker == TensorFacts::kNowhere || !facts.from_inputs) continue;
       if (!value.needs_gradient && facts.last_block != facts.home) continue;
       for (int block = out_.nodes[facts.maker].block; block < facts.last_block; ++block) {
-        out_.blocks[block].crossing_bytes += bytes_of(value);
+        out_.blocks[block].crossing_bytes += whole_bytes(value);
       }
     }
   }
 
   void describe(const Block& block, int index, const Port& port, std::string& key) const {
-    const model::Value& value = out_.value(port.value);
+    const Value& value = out_.value(port.value);
     const TensorFacts& storage = out_.storage_of(port.value);
     const int maker = out_.tensors[port.value].maker;
     fmt::format_to(std::back_inserter(key), "({} {} {} {} {:d}{:d}{:d}{:d}{:d})", fmt::join(value.shape, ","),
@@ -224,7 +275,7 @@ class Outliner {
       std::string key = index == 0 || index > out_.layers() ? std::to_string(index) : "";
       for (int node = block.first; node < block.end; ++node) {
         key += graph_.nodes[node].op;
-        for (const model::NodeArgument& argument : graph_.nodes[node].arguments) key.append(argument.text) += ';';
+        for (const NodeArgument& argument : graph_.nodes[node].arguments) key.append(argument.text) += ';';
         for (const Port& port : out_.nodes[node].operation.inputs) describe(block, index, port, key);
         for (const Port& port : out_.nodes[node].operation.outputs) describe(block, index, port, key);
       }
@@ -235,8 +286,8 @@ class Outliner {
     }
   }
 
-  void add_model_work(const model::KernelWork& work) {
-    const auto alike = std::ranges::find_if(out_.model_work, [&](const model::KernelWork& each) {
+  void add_model_work(const KernelWork& work) {
+    const auto alike = std::ranges::find_if(out_.model_work, [&](const KernelWork& each) {
       return each.family == work.family && each.dtype == work.dtype;
     });
     if (alike == out_.model_work.end()) {
@@ -254,37 +305,43 @@ class Outliner {
       if (!node.operation.known) ++unknown[graph_.nodes[index].op];
       if (!node.matrix) continue;
       add_model_work(model_work(graph_, node.operation));
-      const model::PassWork work = work_of(graph_, node.operation, {});
+      const PassWork work = work_of(graph_, node.operation, {});
       for (const auto* pass : {&work.forward, &work.backward}) {
-        for (const model::KernelWork& kernel : *pass) {
+        for (const KernelWork& kernel : *pass) {
           by_dtype[kernel.dtype] += kernel.matrix_flops;
           out_.matrix_flops += kernel.matrix_flops;
         }
       }
     }
     const auto most = std::ranges::max_element(by_dtype, {}, [](const auto& entry) { return entry.second; });
-    out_.dtype = most != by_dtype.end() ? most->first
-                                        : std::ranges::find(graph_.values, Role::Parameter, &model::Value::role)->dtype;
+    out_.dtype =
+        most != by_dtype.end() ? most->first : std::ranges::find(graph_.values, Role::Parameter, &Value::role)->dtype;
     for (const auto& [op, calls] : unknown) {
       out_.warnings.push_back(fmt::format("{} has no cost model, so its {} estimated from memory traffic alone", op,
                                           counted(calls, "call is", "calls are")));
     }
   }
 
-  const model::Graph& graph_;
+  const Graph& graph_;
   Outline out_;
 };
 
 }  // namespace
 
-double elements_of(const model::Value& value) {
+double elements_of(const Value& value) {
   double count = 1;
   for (const std::int64_t size : value.shape) count *= static_cast<double>(size);
   return count;
 }
 
-double bytes_each(DType dtype) { return element_size(dtype).value_or(sizeof(float)); }
+bool Outline::takes_fp8(int node) const {
+  constexpr std::int64_t kNarrowestMatrix = 512;
+  const NodeFacts& facts = nodes[node];
+  if (!facts.weight || !is_layer(facts.block)) return false;
+  const Shape& shape = value(facts.operation.inputs[*facts.weight].value).shape;
+  return std::min(shape.end()[-1], shape.end()[-2]) >= kNarrowestMatrix;
+}
 
-Outline outline_of(const model::Graph& graph) { return Outliner(graph).build(); }
+Outline outline_of(const Graph& graph) { return Outliner(graph).build(); }
 
-}  // namespace eaves::estimate
+}  // namespace eaves::plan

@@ -4,9 +4,9 @@
 #include <cstdint>
 #include <optional>
 
-#include "eaves/model/operation.h"
+#include "eaves/plan/model.h"
 
-namespace eaves::estimate {
+namespace eaves::plan {
 
 /// A dimension of a tensor or a factor of an operator. A reshape can bury what is split behind `outer` other pieces.
 struct Cut {
@@ -14,7 +14,7 @@ struct Cut {
   std::int64_t outer = 1;
 };
 
-inline std::optional<Cut> factor_cut(const model::Operation& operation, const model::Port& port, Cut dim) {
+inline std::optional<Cut> factor_cut(const Operation& operation, const Port& port, Cut dim) {
   for (const int factor : port.dims[dim.index]) {
     const std::int64_t size = operation.model.factors[factor].size;
     if (size > dim.outer) return Cut{factor, dim.outer};
@@ -24,7 +24,7 @@ inline std::optional<Cut> factor_cut(const model::Operation& operation, const mo
   return std::nullopt;
 }
 
-inline std::optional<Cut> dimension_cut(const model::Operation& operation, const model::Port& port, Cut factor) {
+inline std::optional<Cut> dimension_cut(const Operation& operation, const Port& port, Cut factor) {
   for (int dim = 0; const ops::Product& product : port.dims) {
     std::int64_t outer = factor.outer;
     for (const int each : product) {
@@ -36,4 +36,4 @@ inline std::optional<Cut> dimension_cut(const model::Operation& operation, const
   return std::nullopt;
 }
 
-}  // namespace eaves::estimate
+}  // namespace eaves::plan

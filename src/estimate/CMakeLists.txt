@@ -1,1 +1,0 @@
-eaves_module(estimate USES plan)
