@@ -173,6 +173,17 @@ require_venv() {
   require_environment "$environment" "$root/scripts/requirements.txt" || exit 1
 }
 
+# Only the parsers of torchtitan and Megatron-LM are tested, so they come without their dependencies and GPU code.
+require_trainers() {
+  local folder=$cache/trainers requirements=$root/scripts/trainer_requirements.txt
+  cmp -s "$requirements" "$folder/requirements.txt" && return
+  rm -rf "$folder"
+  "$root/.venv/bin/python" -m pip install -q --disable-pip-version-check --no-deps --ignore-requires-python \
+    --only-binary :all: --python-version 3.12 --target "$folder" -r "$requirements" >&2 </dev/null ||
+    die "could not install $requirements"
+  cp "$requirements" "$folder/requirements.txt"
+}
+
 # Runs the command after the name $1. A failure is reported by finish_checks, so that one run shows them all.
 failed_checks=
 check() {

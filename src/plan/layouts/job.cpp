@@ -15,6 +15,7 @@ std::string_view refused_by_megatron(const JobLayout& layout, bool has_experts) 
   if (layout.zero >= 2 && layout.pp > 1) return "its FSDP does not run in a pipeline";
   if (layout.tp > 1 && !layout.sequence_parallel && (has_experts || layout.tp_overlap))
     return "it needs sequence parallelism beside experts and for --tp-overlap";
+  if (layout.ep_overlap && layout.ep == 1) return "it needs --ep for --ep-overlap";
   if (layout.ep_overlap && layout.pp > 1 && layout.interleave == 1)
     return "it overlaps the experts' all-to-all only in an interleaved pipeline";
   if (layout.ep_overlap && layout.recompute == Recompute::Full)
@@ -52,6 +53,8 @@ std::string_view why_not_offered(Trainer trainer, const JobLayout& layout, bool 
                              : refused_by_pytorch(layout, micro_batches);
   }
   if (layout.zero == 1 && layout.dp * layout.cp > 1) return "it shards with FSDP, which has no ZeRO-1";
+  if (layout.shards() % layout.cp != 0) return "its FSDP always shards over the context-parallel ranks";
+  if (has_experts && layout.ep < layout.tp) return "it needs --ep to be at least --tp";
   if (layout.etp > 1) return "it does not split an expert's matrices";
   if (layout.tp_overlap && !layout.sequence_parallel) return "it needs sequence parallelism for --tp-overlap";
   return refused_by_pytorch(layout, micro_batches);

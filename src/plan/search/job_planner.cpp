@@ -103,20 +103,27 @@ class JobPlanner {
       std::optional<Candidate> found = solve(layout, timed_goal(layout));
       if (!found) continue;
       if (searches++ == 0) best.space = found->space;
-      const double gap = std::max(best.gap, found->gap);
-      const bool gains = found->step.time.total() < kWorthwhileShare * best.step.time.total() || !best.step.fits;
-      if (gains && is_better(found->step, best.step)) best = *std::move(found);
-      best.gap = gap;
+      keep_if_better(*std::move(found), best);
+    }
+    // The familiar schemes are points in the same space, and one of them may have been the best after all.
+    for (Candidate& found : add_baselines(best.step.layout)) {
+      if (!choices_.tp) keep_if_better(std::move(found), best);
     }
     if (!best.step.fits) refuse(best.step);
     write_out(best);
-    add_baselines(best.step.layout);
     planning_.warnings = usual_.warnings;
     planning_.laid_out = {std::move(usual_), best.step, best.sharding.has_value(), searches};
     return std::move(planning_);
   }
 
  private:
+  static void keep_if_better(Candidate found, Candidate& best) {
+    const double gap = std::max(best.gap, found.gap);
+    const bool gains = found.step.time.total() < kWorthwhileShare * best.step.time.total() || !best.step.fits;
+    if (gains && is_better(found.step, best.step)) best = std::move(found);
+    best.gap = gap;
+  }
+
   /// Experts and context parallelism have only their usual strategies, and other trainers run no other.
   [[nodiscard]] bool has_freedom(const JobLayout& layout) const {
     const Outline& outline = search_.outline();
@@ -136,7 +143,7 @@ class JobPlanner {
   }
 
   /// The solver's strategies for one round on a stage, with the ZeRO stage and recomputation that suit them best.
-  std::optional<Candidate> solve(const JobLayout& layout, const Goal& goal, int lined_up_with = 0) const {
+  [[nodiscard]] std::optional<Candidate> solve(const JobLayout& layout, const Goal& goal, int lined_up_with = 0) const {
     const std::optional<Cluster> stage = stage_of(planning_.cluster, layout);
     if (!stage) return std::nullopt;
     const Round round(job_, search_.outline(), layout);
@@ -199,7 +206,9 @@ class JobPlanner {
     planning_.space.operators = static_cast<int>(job_.graph.nodes.size());
   }
 
-  void add_baselines(const JobLayout& winner) {
+  /// Returns those that the solver found.
+  std::vector<Candidate> add_baselines(const JobLayout& winner) {
+    std::vector<Candidate> solved;
     const Cluster& cluster = planning_.cluster;
     const auto add_layout = [&](const char* name, int tp, int zero) {
       try {
@@ -212,8 +221,10 @@ class JobPlanner {
     };
     const auto add_solved = [&](const char* name, const Goal& goal, int lined_up_with) {
       if (!has_freedom(winner)) return;
-      if (const std::optional<Candidate> found = solve(winner, goal, lined_up_with))
-        planning_.baselines.push_back(totals_of(name, found->step));
+      std::optional<Candidate> found = solve(winner, goal, lined_up_with);
+      if (!found) return;
+      planning_.baselines.push_back(totals_of(name, found->step));
+      solved.push_back(*std::move(found));
     };
     add_layout("data-parallel", 1, 0);
     add_layout("fsdp", 1, 3);
@@ -221,6 +232,7 @@ class JobPlanner {
     if (!add_layout("tensor-parallel", width, 0) && winner.pp == 1)
       add_solved("tensor-parallel", tensor_parallel(timed_goal(winner), width), width);
     add_solved("volume-optimal", with_weights_in_place(goal_of(Objective::Volume, request_), winner, 1), 0);
+    return solved;
   }
 
   [[noreturn]] void refuse(const Prediction& smallest) const {

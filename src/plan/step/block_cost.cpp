@@ -8,8 +8,6 @@ namespace {
 
 using enum Exchange::Purpose;
 
-constexpr int kPrefetched = 2;  // Layers whose weights are whole at once.
-
 /// The devices that hold the same weights: those that share one copy of ZeRO's state, and the groups that each have
 /// one.
 struct Replicas {
@@ -165,7 +163,9 @@ class BlockPricer {
     state.optimizer += (sizes.optimizer - masters) / shards;
     if (keeps_whole) state.gathered += sizes.weights + sizes.gradients;
     if (gathers && zero == 2) state.gathered += sizes.weights;
-    if (scatters) cost.gathered_bytes += sizes.gradients + (zero == 3 ? kPrefetched * sizes.weights : 0);
+    if (gathers && zero == 3) cost.gathered_weights += sizes.weights;
+    if (scatters) cost.made_gradients += sizes.trained_weights;
+    if (scatters) cost.reduced_gradients += sizes.gradients;
     // Gradients that are accumulated in another type are first made in the weights' own. Megatron-LM's are not.
     if (!scatters && sizes.gradients != sizes.trained_weights && trainer != Trainer::Megatron)
       cost.settled_bytes += sizes.trained_weights;
@@ -201,7 +201,8 @@ void BlockCost::add(const BlockCost& more, double times) {
        {&MemoryByRole::weights, &MemoryByRole::gradients, &MemoryByRole::optimizer, &MemoryByRole::gathered})
     state.*part += more.state.*part * times;
   sent.add(more.sent, times);
-  for (const auto part : {&BlockCost::working_bytes, &BlockCost::gathered_bytes, &BlockCost::borrowed_gradients})
+  for (const auto part : {&BlockCost::working_bytes, &BlockCost::borrowed_gradients, &BlockCost::gathered_weights,
+                          &BlockCost::made_gradients, &BlockCost::reduced_gradients})
     this->*part = std::max(this->*part, more.*part);
 }
 

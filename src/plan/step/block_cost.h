@@ -13,7 +13,7 @@ struct PassCost {
   double host = 0;
 };
 
-/// Times are seconds. All but the last three add up over a stage's blocks.
+/// Times are seconds. Those before `working_bytes` add up over a stage's blocks.
 struct BlockCost {
   PassCost forward;
   PassCost backward;
@@ -29,8 +29,10 @@ struct BlockCost {
   Sending sent;
 
   double working_bytes = 0;
-  double gathered_bytes = 0;
   double borrowed_gradients = 0;
+  double gathered_weights = 0;   ///< Under FSDP, whole only while the block runs: its weights,
+  double made_gradients = 0;     ///< their gradients,
+  double reduced_gradients = 0;  ///< and the copy of those that is being reduced.
 
   void add(const BlockCost& more, double times = 1);
   /// For a micro-batch, if nothing else hides anything.

@@ -17,6 +17,7 @@ struct DeviceCost {
   StepBudget each;         ///< For a micro-batch.
   double last_reduce = 0;  ///< Of the gradients that are ready last, with no compute left to hide it.
   double first_refresh = 0;
+  std::optional<MemoryByRole> surge;  ///< At its fullest moment, against its state and all its kept activations.
 };
 
 class StepPredictor {
@@ -112,6 +113,34 @@ class StepPredictor {
     return shape_.splits_backward() || (pricing_.is_tuned() && layout_.interleave > 1);
   }
 
+  /// Follows a stage's backward pass, in which each block's activations go and its gradients come.
+  [[nodiscard]] MemoryByRole surge_of(int first, int end) const {
+    // With no sum to add to, a gradient takes memory only once it is made.
+    const bool gradients_late = layout_.zero >= 2 && layout_.shards() > 1 && result_.micro_batches == 1 &&
+                                layout_.pp == 1 && pricing_.job.trainer != Trainer::Megatron;
+    MemoryByRole now;
+    for (int index = first; gradients_late && index < end; ++index) now.gradients -= block(index).state.gradients;
+    MemoryByRole most = now;
+    const auto consider = [&](double gathered, double working) {
+      now.gathered = gathered;
+      now.working = working;
+      if (now.tensors() > most.tensors()) most = now;
+    };
+    for (int index = end; index-- > first;) {
+      const BlockCost& own = block(index);
+      const double prefetched = index > first ? block(index - 1).gathered_weights : 0;
+      const double around =
+          own.gathered_weights + prefetched + (index + 1 < end ? block(index + 1).reduced_gradients : 0);
+      // The loss has its gradient before the head's weights are gathered.
+      consider(outline_.is_layer(index) ? around : 0, own.working_bytes);
+      now.activations -= own.kept_bytes;
+      consider(around + own.made_gradients, 0);
+      now.gradients += gradients_late ? own.state.gradients : 0;
+      consider(prefetched + own.made_gradients + own.reduced_gradients, 0);
+    }
+    return most;
+  }
+
   StageLoad add_stage(int stage, int first, int end) {
     BlockCost all;
     const BlockCost* leading = &block(first);
@@ -143,6 +172,8 @@ class StepPredictor {
     DeviceCost& device = devices_[shape_.device_of(stage)];
     if (stage < shape_.devices)
       std::tie(device.last_reduce, device.first_refresh) = std::pair(leading->reduce, leading->refresh);
+    if (const MemoryByRole surge = surge_of(first, end); !device.surge || surge.tensors() > device.surge->tensors())
+      device.surge = surge;
     device.blocks.add(all);
     device.each.add(forward);
     device.each.add(backward);
@@ -192,11 +223,12 @@ class StepPredictor {
     result_.sent = busiest.blocks.sent.traffic;
   }
 
-  [[nodiscard]] double reserve_of(const BlockCost& blocks, const MemoryByRole& memory) const {
+  [[nodiscard]] double reserve_of(const BlockCost& blocks, double kept_bytes, const MemoryByRole& memory) const {
     const JobConstants& constants = pricing_.constants;
-    const double cached = blocks.kept_bytes > 0 ? blocks.cached_bytes * memory.activations / blocks.kept_bytes : 0;
-    const double wanted = pricing_.on_gpu(blocks.settled_bytes + cached +
-                                          (constants.working_cache_share * memory.working) + constants.workspace_bytes);
+    const double cached = blocks.kept_bytes > 0 ? blocks.cached_bytes * kept_bytes / blocks.kept_bytes : 0;
+    const double wanted =
+        pricing_.on_gpu(blocks.settled_bytes + cached + (constants.working_cache_share * blocks.working_bytes) +
+                        constants.workspace_bytes);
     if (!pricing_.memory_limit) return wanted;
     // The less room there is, the more often the allocator frees its cache.
     const double room = *pricing_.memory_limit - memory.tensors();
@@ -204,18 +236,16 @@ class StepPredictor {
   }
 
   void add_up_memory(const std::vector<DeviceRun>& runs) {
-    // With no buffer to accumulate in, gradients come into being as the activations go.
-    const bool gradients_late = layout_.zero >= 2 && layout_.shards() > 1 && layout_.pp == 1 &&
-                                result_.micro_batches == 1 && pricing_.job.trainer != Trainer::Megatron;
     for (int index = 0; index < shape_.devices; ++index) {
       const BlockCost& blocks = devices_[index].blocks;
       MemoryByRole memory = blocks.state;
-      memory.activations = runs[index].peak_bytes;
-      memory.gathered += blocks.gathered_bytes;
-      memory.working = blocks.working_bytes;
-      if (gradients_late) memory.gradients = std::max(0.0, memory.gradients - memory.activations);
+      const MemoryByRole surge = devices_[index].surge.value_or(MemoryByRole{});
+      memory.activations = std::max(0.0, runs[index].peak_bytes + surge.activations);
+      memory.gradients = std::max(0.0, memory.gradients + surge.gradients);
+      memory.gathered += surge.gathered;
+      memory.working = surge.working;
       if (memory.tensors() <= result_.memory.tensors()) continue;
-      memory.reserve = reserve_of(blocks, memory);
+      memory.reserve = reserve_of(blocks, runs[index].peak_bytes, memory);
       result_.memory = memory;
       result_.fullest_stage = index;
       result_.in_flight = runs[index].in_flight;
@@ -278,7 +308,8 @@ RoughCost rough_cost(const Pricing& pricing, Links& links, const JobLayout& layo
   const double passes = each * shape.micro_batches;
   return {passes + exposed(mean.reduce, mean.backward.busy.total(), contention) + mean.update + mean.refresh +
               pricing.allowance(passes, layout),
-          mean.state.tensors() + kept + mean.gathered_bytes + mean.working_bytes};
+          mean.state.tensors() + kept +
+              std::max(mean.working_bytes, mean.gathered_weights + mean.made_gradients + mean.reduced_gradients)};
 }
 
 }  // namespace eaves::plan

@@ -84,25 +84,39 @@ void expected_error_keys(KeyVisitor& out, const Estimation& estimation) {
   out.key("memory_p90", memory.ninth_decile, "The error of the peak memory that nine in ten runs stay within");
 }
 
-void framework_keys(KeyVisitor& out, const FrameworkSettings& settings) {
+void framework_keys(KeyVisitor& out, const Ranking& ranking, const FrameworkSettings& settings) {
   out.record("estimate.FrameworkSettings", "A layout as one framework takes it");
   out.key("flags", joined(settings.flags, " "),
-          "Its flags, quoted for a shell. They cover neither the model nor the data");
+          "Megatron-LM's flags, quoted for a shell, or Python statements that change torchtitan's `config`. They cover "
+          "neither the model nor the data, and are empty if it can run no layout");
+  out.added_later([&] {
+    out.key("version", settings.version, "The release that they are for: of torchtitan, or of megatron-core");
+    out.key(
+        "layout_index",
+        if_known(settings.layout != nullptr, settings.layout != nullptr ? settings.layout - ranking.layouts.data() : 0),
+        "Their layout's place in `layouts`");
+  });
   out.key("notes", settings.notes, "Where the framework can only come near the layout");
 }
 
 void winner_settings_keys(KeyVisitor& out, const Estimation& estimation) {
   const Prediction& winner = estimation.principal().winner();
-  const std::vector<FrameworkSettings> frameworks = framework_settings(estimation, winner);
+  const std::vector<FrameworkSettings> frameworks = framework_settings(estimation);
   const auto framework_key = [&](std::string_view name, std::string_view meaning) {
     const auto found = std::ranges::find(frameworks, name, &FrameworkSettings::key);
     out.only_if(found != frameworks.end() ? std::optional(*found) : std::nullopt,
-                [&](const FrameworkSettings& settings) { out.object(name, settings, meaning, framework_keys); });
+                [&](const FrameworkSettings& settings) {
+                  out.object(name, meaning, [&] { framework_keys(out, estimation.principal(), settings); });
+                });
   };
   out.record("estimate.Settings");
   out.key("stage_layers", stage_layers(estimation, winner), "The number of layers in each pipeline stage");
-  framework_key("torchtitan", "The settings for torchtitan, if the model has transformer layers");
-  framework_key("megatron_lm", "The settings for Megatron-LM, if the model has transformer layers");
+  framework_key(
+      "torchtitan",
+      "The settings for torchtitan, if the model has transformer layers and the job is not for the other framework");
+  framework_key(
+      "megatron_lm",
+      "The settings for Megatron-LM, if the model has transformer layers and the job is not for the other framework");
 }
 
 }  // namespace

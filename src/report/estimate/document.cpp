@@ -103,7 +103,7 @@ void runners_up(Writer& out, const Estimation& estimation) {
       table.rows.push_back(layout_row(estimation, ranking, *each));
   }
   out.table(table);
-  out.note(fmt::format("{}{} --show {} lists them.", folded ? "Each row is the fastest layout of its grid.  " : "",
+  out.note(fmt::format("{}{} --show {} lists them.", folded ? "Each row is the fastest layout of its grid. " : "",
                        count_sentence(ranking), ranked.empty() ? "too-large" : "layouts"));
   out.note(nearest_miss_sentence(ranking));
 }
@@ -181,9 +181,13 @@ void winner_section(Writer& out, const Estimation& estimation) {
 void settings_section(Writer& out, const Estimation& estimation) {
   const Prediction& winner = estimation.principal().winner();
   if (!winner.fits) return;
-  for (const FrameworkSettings& settings : framework_settings(estimation, winner)) {
-    out.command(settings.name, settings.flags);
-    out.note(joined(settings.notes, " "));
+  for (const FrameworkSettings& settings : framework_settings(estimation)) {
+    std::vector<std::string> notes = settings.notes;
+    if (settings.layout != nullptr) {
+      out.command(settings.name, settings.flags);
+      notes.insert(notes.begin(), fmt::format("For release {}.", settings.version));
+    }
+    out.note(joined(notes, " "));
   }
 }
 
