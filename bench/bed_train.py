@@ -1,6 +1,6 @@
 """One rank of bench/bed.py: trains a model in several ways, which take turns, and rank 0 prints each step's figures.
 
-A way is `ddp`, `fsdp`, or the path of a plan.
+A way is `ddp`, `fsdp`, the path of a plan, or `alone`, which needs no launcher.
 """
 
 import argparse
@@ -41,6 +41,8 @@ def trainer(module: nn.Module, batch: tuple[Tensor, ...], way: str, optimizer_na
     model: nn.Module
     if way == "ddp":  # The ranks share a seed, so there is nothing to broadcast.
         model = nn.parallel.DistributedDataParallel(module, gradient_as_bucket_view=True, init_sync=False)
+    elif way == "alone":
+        model = module
     else:
         model = with_fsdp(module) if way == "fsdp" else eaves.parallelize(module, way, device="cpu")
     optimizer: torch.optim.Optimizer
@@ -81,19 +83,23 @@ def main() -> None:
     parser.add_argument("ways", nargs="+")
     parser.add_argument("--steps", type=int, required=True)
     parser.add_argument("--plain", action="store_true", help="only train: no barriers and no figures")
+    parser.add_argument("--part-of", type=int, default=1, help="train on one of this many parts of the batch")
     options = parser.parse_args()
-    dist.init_process_group("gloo")
+    if options.ways != ["alone"]:
+        dist.init_process_group("gloo")
     torch.manual_seed(0)
     module, batch = getattr(bed_models, options.model)()
+    batch = tuple(each.chunk(options.part_of)[0] for each in batch)
     steps = {way: trainer(copy.deepcopy(module), batch, way, options.optimizer) for way in options.ways}
     del module
     found: dict[str, list[dict[str, float]]] = {way: [] for way in steps}
     for _ in range(WARM_UP_STEPS + options.steps):
         for way, step in steps.items():
             found[way].append({"loss": step()} if options.plain else timed(step))
-    if dist.get_rank() == 0:
-        print(json.dumps({way: each[WARM_UP_STEPS:] for way, each in found.items()}))
-    dist.destroy_process_group()
+    if dist.is_initialized():
+        if dist.get_rank() == 0:
+            print(json.dumps({way: each[WARM_UP_STEPS:] for way, each in found.items()}))
+        dist.destroy_process_group()
 
 
 if __name__ == "__main__":

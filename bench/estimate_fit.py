@@ -75,7 +75,9 @@ def fit(model: Estimator, rows: list[Row], used: Mask) -> Vector:
     """Levenberg-Marquardt on log ratios under a Cauchy loss. Each source weighs the same, however many runs it has,
     and a run of grade B, for which something had to be assumed, counts half."""
     counts = Counter(row["source"] for row in rows)
-    weights = np.tile(used * np.array([(0.5 if row.get("grade") == "B" else 1) / counts[row["source"]] for row in rows]), 2)
+    weights = np.tile(
+        used * np.array([(0.5 if row.get("grade") == "B" else 1) / counts[row["source"]] for row in rows]), 2
+    )
     measured = np.concatenate([column(rows, "step_s"), column(rows, "memory_gb")])
 
     def residuals(point: Vector, choose: bool = False) -> Vector:

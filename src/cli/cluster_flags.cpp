@@ -118,9 +118,9 @@ void apply_cluster_flags(const Invocation& invocation, Cluster& cluster, std::op
   }
 }
 
-Cluster cluster_from(const Invocation& invocation, std::optional<int> nodes) {
+Cluster cluster_from(const Invocation& invocation) {
   Cluster cluster = named_cluster(invocation);
-  apply_cluster_flags(invocation, cluster, nodes);
+  apply_cluster_flags(invocation, cluster);
   return cluster;
 }
 

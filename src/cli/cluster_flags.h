@@ -12,11 +12,11 @@ namespace eaves::cli {
 /// --cluster --nodes --per-node --gpu --intra --inter --latency
 std::vector<Option> cluster_options();
 
-/// With no flags: one dgx-h100 node. `nodes` overrides --nodes, for commands that take a list there.
-Cluster cluster_from(const Invocation& invocation, std::optional<int> nodes = std::nullopt);
+/// With no flags: one dgx-h100 node.
+Cluster cluster_from(const Invocation& invocation);
 
 /// The two halves of `cluster_from`, for a command that changes the cluster in between: what --cluster and --gpu
-/// name, and then the counts and rates.
+/// name, and then the counts and rates. `nodes` overrides --nodes, for a command that takes a list there.
 Cluster named_cluster(const Invocation& invocation);
 void apply_cluster_flags(const Invocation& invocation, Cluster& cluster, std::optional<int> nodes = std::nullopt);
 

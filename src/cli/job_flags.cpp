@@ -43,6 +43,28 @@ model::TransformerOptions transformer_options_from(const Invocation& invocation,
           .lora_rank = invocation.has("--lora-rank") ? invocation.integer("--lora-rank", 1, 1) : 0};
 }
 
+void load_graph(const Invocation& invocation, int devices, plan::TrainingJob& job) {
+  const model::ModelRequest request = model_from(invocation, devices);
+  const DType dtype = request.dtype.value_or(DType::BFloat16);
+  job.options = transformer_options_from(invocation, dtype, job.fuses());
+  job.config = model::load_transformer_config(request.model);
+  if (job.config) {
+    job.graph = transformer_graph(*job.config, request.batch.value_or(devices),
+                                  request.sequence.value_or(default_sequence(*job.config)), dtype, job.options);
+    return;
+  }
+  if (job.options.lora_rank > 0 || job.options.multi_token_prediction) {
+    throw UsageError(
+        "--lora-rank and --mtp need a config of a built-in family; any other model must add those modules itself");
+  }
+  job.graph = model::load_model(request);
+  for (const char* flag : {"--attention", "--loss-dtype"}) {
+    if (invocation.has(flag))
+      job.graph.notes.push_back(
+          fmt::format("{} is ignored: this model is a traced graph, which has made the choice", flag));
+  }
+}
+
 }  // namespace
 
 std::vector<Option> layout_options() {
@@ -82,6 +104,7 @@ std::vector<Option> training_options() {
        words_to(plan::Routing::Dropless)},
       switch_option("--mtp", "train a config with multi-token prediction (default off)"),
       {"--lora-rank", "N", "train only LoRA adapters of this rank, on a config's linear layers"},
+      {"--calibrate", "RUN", "take kernel, host and input times from this run of `eaves profile`"},
       {"--attention", "KIND", "a config's attention: flash (the default) or plain", {"flash", "plain"}},
       {"--loss-dtype",
        "TYPE",
@@ -115,9 +138,8 @@ plan::LayoutChoices choices_from(const Invocation& invocation) {
           .ep_overlap = switch_from(invocation, "--ep-overlap")};
 }
 
-plan::TrainingJob job_from(const Invocation& invocation, int devices) {
-  const model::ModelRequest request = model_from(invocation, devices);
-  const DType dtype = request.dtype.value_or(DType::BFloat16);
+plan::TrainingJob job_from(const Invocation& invocation, const Cluster& cluster,
+                           const std::optional<Recording>& recording) {
   plan::TrainingJob job{
       .gradient_dtype = dtype_from(invocation, "--grad-dtype"),
       .optimizer = optimizer_from(invocation),
@@ -126,23 +148,8 @@ plan::TrainingJob job_from(const Invocation& invocation, int devices) {
       .fp8 = word_from(invocation, "--fp8", plan::Fp8::Mx).value_or(plan::Fp8::Off),
       .routing = word_from(invocation, "--routing", plan::Routing::Dropless).value_or(plan::Routing::Dropless),
       .compiled = switch_from(invocation, "--compile").value_or(false)};
-  job.options = transformer_options_from(invocation, dtype, job.fuses());
-  job.config = model::load_transformer_config(request.model);
-  if (job.config) {
-    job.graph = transformer_graph(*job.config, request.batch.value_or(devices),
-                                  request.sequence.value_or(default_sequence(*job.config)), dtype, job.options);
-    return job;
-  }
-  if (job.options.lora_rank > 0 || job.options.multi_token_prediction) {
-    throw UsageError(
-        "--lora-rank and --mtp need a config of a built-in family; any other model must add those modules itself");
-  }
-  job.graph = model::load_model(request);
-  for (const char* flag : {"--attention", "--loss-dtype"}) {
-    if (invocation.has(flag))
-      job.graph.notes.push_back(
-          fmt::format("{} is ignored: this model is a traced graph, which has made the choice", flag));
-  }
+  if (!recording || !recording->is_the_model) load_graph(invocation, cluster.devices(), job);
+  if (recording) apply_recording(*recording, cluster, job);
   return job;
 }
 

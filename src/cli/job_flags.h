@@ -5,6 +5,7 @@
 
 #include "command.h"
 #include "eaves/plan/job.h"
+#include "recording.h"
 
 namespace eaves::cli {
 
@@ -13,6 +14,7 @@ std::vector<Option> training_options();
 
 plan::LayoutChoices choices_from(const Invocation& invocation);
 /// Loads the model. What it cannot take of the flags goes into its graph's notes.
-plan::TrainingJob job_from(const Invocation& invocation, int devices);
+plan::TrainingJob job_from(const Invocation& invocation, const Cluster& cluster,
+                           const std::optional<Recording>& recording);
 
 }  // namespace eaves::cli

@@ -60,6 +60,7 @@ struct DeviceMemory {
   std::vector<MemoryOwner> by_role;    ///< Empty unless `eaves profile` recorded the trace.
   std::vector<MemoryOwner> by_source;  ///< Empty when the trace has no source lines.
 
+  Bytes saved_for_backward = 0;    ///< The most that one forward pass left for its backward pass.
   std::vector<TradedPeak> trades;  ///< Those that apply to the job.
 
   std::vector<MemoryPoint> curve;  ///< Thinned to kCurvePoints, keeping each stretch's lowest and highest point.

@@ -1,6 +1,7 @@
 // A training job, and the layouts that spread it over a cluster.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string_view>
@@ -40,6 +41,31 @@ std::string_view to_string(Routing routing);
 std::string_view to_string(Recompute recompute);
 std::string_view to_string(Schedule schedule);
 
+/// A step as one device really ran it, in seconds. It stands for one sample of a graph whose layers are `kOperator`.
+struct RecordedStep {
+  static constexpr std::string_view kOperator = "eaves::recorded";
+
+  double forward = 0;
+  double backward = 0;
+  double optimizer = 0;
+  double host = 0;  ///< In which the device waited for it.
+  std::vector<KernelWork> matrix_work;
+};
+
+/// What a recording shows, in place of the fitted constants.
+struct Measurements {
+  /// Recorded time over modelled time, for each class of kernel that was seen.
+  std::array<std::optional<double>, 3> kernel_scales;
+  std::optional<double> launch_seconds;  ///< The host's time for one kernel.
+  double input_seconds = 0;              ///< The wait for a micro-batch.
+  std::optional<RecordedStep> step;
+
+  /// Products, attention, and the rest.
+  static std::size_t class_of(const KernelWork& kernel) {
+    return kernel.family == ops::Family::Attention ? 1 : kernel.matrix_flops > 0 ? 0 : 2;
+  }
+};
+
 struct TrainingJob {
   Graph graph;                              ///< Of the batch over all the devices.
   std::optional<TransformerConfig> config;  ///< If the graph was built from one.
@@ -52,6 +78,7 @@ struct TrainingJob {
   Fp8 fp8 = Fp8::Off;
   Routing routing = Routing::Dropless;
   bool compiled = false;
+  Measurements measured;
 
   /// Whether neighbouring elementwise operators run as one kernel.
   [[nodiscard]] bool fuses() const { return compiled || trainer == Trainer::Megatron; }

@@ -21,16 +21,17 @@ struct StepBudget {
   double sends = 0;       ///< Between stages.
   double bubble = 0;      ///< Waiting for other stages.
   double host = 0;        ///< Waiting for the host to launch kernels.
+  double input = 0;       ///< Waiting for batches, if a recording shows it.
   double stragglers = 0;  ///< A fitted allowance for the slowest replica and for the time between steps.
 
-  static constexpr std::array kParts{&StepBudget::forward,   &StepBudget::backward, &StepBudget::recompute,
-                                     &StepBudget::optimizer, &StepBudget::tensor,   &StepBudget::context,
-                                     &StepBudget::expert,    &StepBudget::data,     &StepBudget::sends,
-                                     &StepBudget::bubble,    &StepBudget::host,     &StepBudget::stragglers};
+  static constexpr std::array kParts{
+      &StepBudget::forward, &StepBudget::backward, &StepBudget::recompute, &StepBudget::optimizer, &StepBudget::tensor,
+      &StepBudget::context, &StepBudget::expert,   &StepBudget::data,      &StepBudget::sends,     &StepBudget::bubble,
+      &StepBudget::host,    &StepBudget::input,    &StepBudget::stragglers};
 
   [[nodiscard]] double communication() const { return tensor + context + expert + data + sends; }
   [[nodiscard]] double total() const {
-    return forward + backward + recompute + optimizer + communication() + bubble + host + stragglers;
+    return forward + backward + recompute + optimizer + communication() + bubble + host + input + stragglers;
   }
   void add(const StepBudget& more, double times = 1) {
     for (const auto part : kParts) this->*part += more.*part * times;

@@ -185,7 +185,7 @@ std::vector<DeviceMemory> memory_use(const Attribution& facts) {
       memory.peak_step = steps.windows()[step].name;
     }
     PeakOwners(facts, ledger, peak).fill(memory);
-    if ((device == trace::kCpu) == trace.gpu.empty()) memory.trades = trade_memory(facts, ledger, selected);
+    if ((device == trace::kCpu) == trace.gpu.empty()) trade_memory(facts, ledger, selected, memory);
     memory.curve = thin_curve(ledger, selected, calls.start());
   }
   return devices;

@@ -186,9 +186,15 @@ std::string_view to_string(Trade trade) {
   return kNames[trade];
 }
 
-std::vector<TradedPeak> trade_memory(const Attribution& facts, const Ledger& ledger, std::span<const Index> selected) {
+void trade_memory(const Attribution& facts, const Ledger& ledger, std::span<const Index> selected,
+                  DeviceMemory& memory) {
   const std::vector<Pass> passes = passes_of(facts, ledger);
-  if (passes.empty()) return {};
+  if (passes.empty()) return;
+  for (const Pass& pass : passes) {
+    Bytes saved = 0;
+    for (const Allocation& each : pass) saved += each.is_saved_for_backward() ? each.bytes : 0;
+    memory.saved_for_backward = std::max(memory.saved_for_backward, saved);
+  }
   const auto any_has = [&](MarkSet marks) {
     return std::ranges::any_of(passes.back(), [&](const Allocation& each) { return (each.marks & marks) != 0; });
   };
@@ -201,12 +207,11 @@ std::vector<TradedPeak> trade_memory(const Attribution& facts, const Ledger& led
     for (; at != selected.end() && (*at <= pass.back().from || facts.steps.at(ledger.events[*at]->time) == step); ++at)
       covered.push_back(*at);
   }
-  if (covered.empty()) return {};
-  std::vector<TradedPeak> trades;
+  if (covered.empty()) return;
   const auto price = [&](Trade trade, auto alter) {
     AlteredLedger altered(ledger);
     for (const Pass& pass : passes) alter(pass, altered);
-    trades.push_back({trade, altered.change_of_peak(covered)});
+    memory.trades.push_back({trade, altered.change_of_peak(covered)});
   };
   if (any_has(mark::kRecomputed)) {
     price(Trade::CheckpointingOff, keep_recomputed);
@@ -218,7 +223,6 @@ std::vector<TradedPeak> trade_memory(const Attribution& facts, const Ledger& led
   price(Trade::HalfMicroBatch,
         [&](const Pass& pass, AlteredLedger& altered) { halve_micro_batch(pass, gradients_freed, altered); });
   if (any_has(mark::kLoss)) price(Trade::ChunkedLoss, chunk_loss);
-  return trades;
 }
 
 }  // namespace eaves::analysis

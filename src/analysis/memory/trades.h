@@ -10,7 +10,9 @@
 
 namespace eaves::analysis {
 
-/// The peak is the highest total among the `selected` events. Empty for a job with no backward pass.
-std::vector<TradedPeak> trade_memory(const Attribution& facts, const Ledger& ledger, std::span<const Index> selected);
+/// Sets `saved_for_backward` and `trades`, unless the job has no backward pass. The peak is the highest total among the
+/// `selected` events.
+void trade_memory(const Attribution& facts, const Ledger& ledger, std::span<const Index> selected,
+                  DeviceMemory& memory);
 
 }  // namespace eaves::analysis

@@ -20,9 +20,14 @@ namespace {
 
 constexpr std::size_t kMostNodeCounts = 32;
 
-std::vector<Cluster> clusters_from(const Invocation& invocation) {
+std::vector<Cluster> clusters_from(const Invocation& invocation, const Cluster& named) {
+  const auto with_nodes = [&](std::optional<int> nodes) {
+    Cluster cluster = named;
+    apply_cluster_flags(invocation, cluster, nodes);
+    return cluster;
+  };
   const auto list = invocation.value("--nodes");
-  if (!list || !contains(*list, ",")) return {cluster_from(invocation)};
+  if (!list || !contains(*list, ",")) return {with_nodes(std::nullopt)};
   std::set<int> counts;
   for (const std::string_view word : split_list(*list)) {
     const auto count = parse_integer(word);
@@ -35,7 +40,7 @@ std::vector<Cluster> clusters_from(const Invocation& invocation) {
     throw UsageError(fmt::format("--nodes takes at most {} counts", kMostNodeCounts));
   std::vector<Cluster> clusters;
   clusters.reserve(counts.size());
-  for (const int nodes : counts) clusters.push_back(cluster_from(invocation, nodes));
+  for (const int nodes : counts) clusters.push_back(with_nodes(nodes));
   return clusters;
 }
 
@@ -56,9 +61,10 @@ std::optional<double> tokens_from(const Invocation& invocation) {
 int run_estimate(const Invocation& invocation) {
   const OutputRequest output = parse_output_request(invocation, report::estimate_detail_names());
   const estimate::LayoutChoices choices = choices_from(invocation);
-  const std::vector<Cluster> clusters = clusters_from(invocation);
+  const std::optional<Recording> recording = recording_from(invocation);
+  const std::vector<Cluster> clusters = clusters_from(invocation, named_cluster(invocation, recording));
   const std::optional<double> tokens = tokens_from(invocation);
-  estimate::TrainingJob job = job_from(invocation, clusters.back().devices());
+  estimate::TrainingJob job = job_from(invocation, clusters.back(), recording);
   job.tokens = tokens;
   estimate::Estimation estimation = [&] {
     const Progress progress("ranking layouts");

@@ -55,7 +55,7 @@ std::optional<std::string> job_flag_in(const Invocation& invocation) {
   return std::nullopt;
 }
 
-plan::Planning planning_from(const Invocation& invocation, const Cluster& cluster, const plan::PlanRequest& request) {
+plan::Planning planning_from(const Invocation& invocation, const plan::PlanRequest& request) {
   const std::optional<std::string> job_flag = job_flag_in(invocation);
   const bool one_pass = invocation.has("--one-pass") || request.objective != plan::Objective::Time ||
                         request.exhaustive || request.random_seed || request.inspect;
@@ -66,16 +66,21 @@ plan::Planning planning_from(const Invocation& invocation, const Cluster& cluste
                     *job_flag));
   }
   const plan::LayoutChoices choices = choices_from(invocation);
-  const plan::TrainingJob job = job_from(invocation, cluster.devices());
+  const std::optional<Recording> recording = recording_from(invocation);
+  if (one_pass && recording)
+    throw UsageError("a recording has no operators to split; plan its model as FILE.py:FUNCTION");
+  Cluster cluster = named_cluster(invocation, recording);
+  apply_cluster_flags(invocation, cluster);
+  const plan::TrainingJob job = job_from(invocation, cluster, recording);
   const Progress progress("planning");
   // A module's plan is one that eaves.parallelize can run.
   if (one_pass || (job.graph.exported && !job_flag)) return plan::find_plan(job.graph, cluster, request);
   try {
     return plan::plan_job(job, cluster, choices, request);
   } catch (const UsageError&) {
-    if (job_flag) throw;
+    if (job_flag || recording) throw;
   } catch (const Error&) {
-    if (job_flag || job.config) throw;
+    if (job_flag || recording || job.config) throw;
   }
   // Operators can be split in more ways than any layout, and so may suit a batch or a memory that none does.
   return plan::find_plan(job.graph, cluster, request);
@@ -88,8 +93,8 @@ int run_plan(const Invocation& invocation) {
   auto plan_file = invocation.value("--output");
   if (plan_file == "-") std::swap(plan_file, output.json);
   const plan::PlanRequest request = plan_request(invocation);
-  const Cluster cluster = cluster_from(invocation);
-  const plan::Planning planning = planning_from(invocation, cluster, request);
+
+  const plan::Planning planning = planning_from(invocation, request);
 
   if (plan_file) write_file(*plan_file, report::to_json(planning));
   deliver_result(planning, output);

@@ -74,7 +74,7 @@ Baseline totals_of(std::string name, const Prediction& step) {
            .activations = time.tensor + time.context + time.expert + time.sends,
            .gradients = time.data,
            .recompute = time.recompute,
-           .waiting = time.bubble + time.host + time.stragglers},
+           .waiting = time.bubble + time.host + time.input + time.stragglers},
           {memory.weights, memory.gradients, memory.optimizer, memory.activations, memory.gathered, memory.working,
            memory.reserve},
           step.sent,
@@ -128,8 +128,8 @@ class JobPlanner {
   [[nodiscard]] bool has_freedom(const JobLayout& layout) const {
     const Outline& outline = search_.outline();
     const bool is_one_round = std::int64_t{layout.dp} * layout.micro_batch == outline.batch;
-    return job_.trainer == Trainer::PyTorch && outline.experts == 0 && layout.cp == 1 && layout.stage_devices() > 1 &&
-           (job_.config || is_one_round);
+    return job_.trainer == Trainer::PyTorch && !job_.measured.step && outline.experts == 0 && layout.cp == 1 &&
+           layout.stage_devices() > 1 && (job_.config || is_one_round);
   }
 
   [[nodiscard]] Goal with_weights_in_place(Goal goal, const JobLayout& layout, double share) const {

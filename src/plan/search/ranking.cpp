@@ -28,6 +28,14 @@ Outline outline_of_job(const TrainingJob& job) {
     outline.model_work =
         outline_of(transformer_graph(*job.config, outline.batch, *outline.sequence, outline.dtype, options)).model_work;
   }
+  if (job.measured.step) {
+    outline.warnings = job.graph.notes;
+    outline.model_work = job.measured.step->matrix_work;
+    for (KernelWork& work : outline.model_work) {
+      work.matrix_flops *= static_cast<double>(outline.batch);
+      outline.matrix_flops += work.matrix_flops;
+    }
+  }
   return outline;
 }
 

@@ -123,8 +123,8 @@ class Enumerator {
 
   void add_schedules(JobLayout layout) {
     const std::int64_t local_batch = outline_.batch % layout.dp == 0 ? outline_.batch / layout.dp : 1;
-    const std::int64_t largest =
-        outline_.sequence ? kMostSearchedTokens * layout.tp * layout.cp / *outline_.sequence : local_batch;
+    std::int64_t largest = job_.measured.step ? 1 : local_batch;
+    if (outline_.sequence) largest = kMostSearchedTokens * layout.tp * layout.cp / *outline_.sequence;
     for (const int micro_batch : given_or(choices_.micro_batch, divisors_of(local_batch, largest))) {
       layout.micro_batch = micro_batch;
       for (const Schedule schedule : given_or(choices_.schedule, usual_schedules(layout.pp))) {

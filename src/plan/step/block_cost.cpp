@@ -148,7 +148,8 @@ class BlockPricer {
     // Clipping reads the gradients for their norm and then scales them, and a buffer that sums them is cleared.
     const double update = ((sizes.update_traffic + (3 * sizes.gradients)) / shards) +
                           (scatters || micro_batches_ == 1 ? 0 : sizes.gradients);
-    cost.update += pricing_.streaming(update);
+    const std::optional<RecordedStep>& recorded = pricing_.job.measured.step;
+    cost.update += recorded ? recorded->optimizer / pricing_.outline.layers() / shards : pricing_.streaming(update);
     cost.traffic_bytes += update;
     if (group.borrowed) cost.borrowed_gradients += sizes.gradients / (scatters ? shards : 1);
 

@@ -8,8 +8,6 @@
 namespace eaves::plan {
 namespace {
 
-constexpr double kReplicaBucketBytes = 25 << 20;  // DistributedDataParallel's default.
-
 /// The expected largest of n normal values lies about this many deviations above their mean.
 double largest_of(int count) { return std::sqrt(2 * std::log(count)); }
 
@@ -18,16 +16,17 @@ double kernel_seconds(const Pricing& pricing, const Kernel& kernel, double imbal
   const TrainingJob& job = pricing.job;
   const double working = pricing.speed.working_seconds(kernel.work);
   double speed = kernel.routed ? 1 / imbalance : 1;
+  const std::optional<double> scale = job.measured.kernel_scales.at(Measurements::class_of(kernel.work));
   if (pricing.cluster.device.provenance != Provenance::Measured) {
-    if (kernel.work.family == ops::Family::Attention && pricing.is_tuned())
+    if (kernel.work.family == ops::Family::Attention && pricing.is_tuned() && !scale)
       speed *= job.trainer == Trainer::Megatron ? constants.megatron_attention_speedup
                                                 : constants.torchtitan_attention_speedup;
     if (kernel.routed && kernel.work.matrix_flops > 0) speed *= constants.grouped_efficiency;
     if (kernel.work.dtype == DType::Float8 && (job.fp8 == Fp8::Rowwise || job.fp8 == Fp8::Block))
       speed *= constants.fine_scaling_efficiency;
   }
-  return pricing.speed.start_seconds(kernel.work) +
-         std::max(working / speed, pricing.speed.seconds_at_peak(kernel.work));
+  return scale.value_or(1) * (pricing.speed.start_seconds(kernel.work) +
+                              std::max(working / speed, pricing.speed.seconds_at_peak(kernel.work)));
 }
 
 /// Megatron-LM's flexible dispatchers send a token to a node once, however many of its experts are there. They do not
@@ -84,7 +83,7 @@ double Pricing::streaming(double bytes) const {
 }
 
 double Pricing::launching(std::size_t kernels, std::size_t collectives) const {
-  return on_gpu((constants.operator_host_seconds * static_cast<double>(kernels)) +
+  return on_gpu((job.measured.launch_seconds.value_or(constants.operator_host_seconds) * static_cast<double>(kernels)) +
                 (constants.collective_host_seconds * static_cast<double>(collectives)));
 }
 
@@ -96,7 +95,9 @@ double Pricing::imbalance(int ep) const {
 double Pricing::allowance(double seconds, const JobLayout& layout) const {
   const double spread = is_tuned() ? constants.tuned_replica_spread : constants.replica_spread;
   return (seconds * spread * largest_of(layout.dp * layout.cp)) +
-         on_gpu(constants.layer_update_seconds * static_cast<double>(outline.blocks.size()) / layout.pp);
+         on_gpu(job.measured.step
+                    ? 0
+                    : constants.layer_update_seconds * static_cast<double>(outline.blocks.size()) / layout.pp);
 }
 
 void Sending::add(const Sending& more, double times) {
@@ -120,6 +121,9 @@ Sending Links::collective(CollectiveKind kind, double bytes, std::span<const Gro
 }
 
 Sending Links::between_replicas(CollectiveKind kind, double bytes, std::span<const GroupAxis> group) {
+  // This is gloo's own reduce-scatter, which sends as much as an all-reduce.
+  if (kind == CollectiveKind::ReduceScatter && pricing_.cluster.backend == Backend::Gloo)
+    kind = CollectiveKind::AllReduce;
   const auto price = [&] {
     const double bucket = std::max(bytes, kReplicaBucketBytes);
     Sending share;
@@ -139,6 +143,11 @@ PricedWork price_work(const Pricing& pricing, std::span<const BlockWork> work, i
   for (const BlockWork& each : work) {
     BlockTime& time = priced.times.emplace_back(
         BlockTime{time_of(pricing, each.forward, imbalance), time_of(pricing, each.backward, imbalance)});
+    if (const std::optional<RecordedStep>& step = pricing.job.measured.step; step && !each.weights.empty()) {
+      const double layers = pricing.outline.layers();
+      time.forward = {.compute = step->forward / layers, .traffic_bytes = time.forward.traffic_bytes};
+      time.backward = {.compute = step->backward / layers, .traffic_bytes = time.backward.traffic_bytes};
+    }
     for (std::size_t policy = 0; policy < time.again.size(); ++policy)
       time.again.at(policy) = time_of(pricing, each.recomputation.at(policy).again, imbalance);
   }

@@ -10,6 +10,8 @@
 
 namespace eaves::plan {
 
+constexpr double kReplicaBucketBytes = 25 << 20;  // DistributedDataParallel's default.
+
 struct Pricing {
   const TrainingJob& job;
   const Outline& outline;

@@ -154,7 +154,8 @@ class StepPredictor {
     // Nothing hides the first block's collectives: they start the forward pass and end the backward one.
     const auto with_waits = [&](const PassCost& pass, const PassCost& alone, const Sending& send) {
       StepBudget time = pass.busy;
-      time.data += alone.data + hidden_behind(pass.data - alone.data, pass.busy.total());
+      // A CPU has no second stream, on which FSDP could prefetch.
+      time.data += alone.data + hidden_behind(pass.data - alone.data, pricing_.on_gpu(pass.busy.total()));
       time.sends = overlaps_sends() ? 0 : send.seconds;
       all.sent.add(send, shape_.micro_batches);
       return time;
@@ -201,9 +202,11 @@ class StepPredictor {
       const double end =
           runs[index].end_seconds - (layout_.schedule == Schedule::ZeroBubble2P ? runs[index].start_seconds : 0);
       drained = std::max(drained, end);
-      reduced = std::max(reduced,
-                         end + device.last_reduce +
-                             hidden_behind(blocks.reduce - device.last_reduce, window * blocks.backward.busy.total()));
+      // Nothing is sent until the first bucket is full.
+      const double sending = 1 - (kReplicaBucketBytes / std::max(kReplicaBucketBytes, blocks.state.gradients));
+      reduced = std::max(reduced, end + device.last_reduce +
+                                      hidden_behind(blocks.reduce - device.last_reduce,
+                                                    window * sending * blocks.backward.busy.total()));
       const double cover = pricing_.is_tuned() ? window * blocks.forward.busy.total() : 0;
       refresh = std::max(refresh, device.first_refresh + hidden_behind(blocks.refresh - device.first_refresh, cover));
       update = std::max(update, blocks.update);
@@ -219,6 +222,9 @@ class StepPredictor {
     time.data += reduced - drained + refresh;
     time.sends += between_stages(tied).seconds;
     time.optimizer += update;
+    const Measurements& measured = pricing_.job.measured;
+    time.input = measured.input_seconds * result_.micro_batches;
+    if (measured.step) time.host += measured.step->host * result_.micro_batches;
     time.stragglers = pricing_.allowance(drained, layout_);
     result_.sent = busiest.blocks.sent.traffic;
   }
@@ -307,7 +313,7 @@ RoughCost rough_cost(const Pricing& pricing, Links& links, const JobLayout& layo
   }
   const double passes = each * shape.micro_batches;
   return {passes + exposed(mean.reduce, mean.backward.busy.total(), contention) + mean.update + mean.refresh +
-              pricing.allowance(passes, layout),
+              pricing.allowance(passes, layout) + (pricing.job.measured.input_seconds * shape.micro_batches),
           mean.state.tensors() + kept +
               std::max(mean.working_bytes, mean.gathered_weights + mean.made_gradients + mean.reduced_gradients)};
 }

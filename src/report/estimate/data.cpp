@@ -34,6 +34,8 @@ void step_budget_keys(KeyVisitor& out, const estimate::StepBudget& time) {
   out.added_later([&] {
     out.key("cp_comm_us", rounded_microseconds(time.context),
             "The part in context parallelism's collectives that compute does not hide");
+    out.key("input_us", rounded_microseconds(time.input),
+            "The part spent waiting for batches, which only a recording shows");
     out.key("ep_comm_us", rounded_microseconds(time.expert), "The same for sending tokens to their experts and back");
   });
 }

@@ -143,9 +143,11 @@ std::vector<Cause> drawn_causes(const estimate::StepBudget& time) {
   estimate::StepBudget folded = time;
   folded.forward += std::exchange(folded.backward, 0);
   folded.tensor += folded.context + folded.expert;
+  folded.host += folded.input;
   std::vector<Cause> causes = causes_of(folded);
   std::erase_if(causes, [](const Cause& cause) {
-    return cause.label == "backward" || cause.label.starts_with("context") || cause.label.starts_with("expert");
+    return cause.label == "backward" || cause.label.starts_with("context") || cause.label.starts_with("expert") ||
+           cause.label.ends_with("input");
   });
   causes.front().label = "forward and backward";
   std::ranges::find(causes, "tensor-parallel comm", &Cause::label)->label = "comm inside layers";

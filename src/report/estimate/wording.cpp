@@ -100,6 +100,7 @@ std::vector<Cause> causes_of(const estimate::StepBudget& time) {
           {"pipeline sends", time.sends},
           {"pipeline bubble", time.bubble},
           {"waiting for the host", time.host},
+          {"waiting for input", time.input},
           {"fitted allowance", time.stragglers}};
 }
 
