@@ -3,6 +3,16 @@
 
 namespace eaves::cost {
 
-KernelConstants KernelConstants::fitted() { return {0.9, 0.9, 0.8, 0.7, 0.9, 342, 55.3, 0.8, 5e-6}; }
+KernelConstants KernelConstants::fitted() {
+  return {.matrix_efficiency = 0.93,
+          .hopper_efficiency = 0.729,
+          .blackwell_efficiency = 0.494,
+          .cdna_efficiency = 0.298,
+          .fp8_efficiency = 0.983,
+          .matrix_reuse = 860,
+          .attention_reuse = 56.1,
+          .memory_efficiency = 0.633,
+          .kernel_seconds = 4.79e-06};
+}
 
 }  // namespace eaves::cost

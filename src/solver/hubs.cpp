@@ -49,8 +49,8 @@ CutProblem cut_hubs(const Problem& problem, double largest_elimination) {
   CutProblem result{problem};
   for (;;) {
     result.schedule = schedule_of(result.problem, largest_elimination);
-    if (!result.schedule.hub) return result;
-    result.hubs.push_back(cut(result.problem, *result.schedule.hub));
+    if (result.schedule.hubs.empty()) return result;
+    for (const int hub : result.schedule.hubs) result.hubs.push_back(cut(result.problem, hub));
   }
 }
 

@@ -53,8 +53,8 @@ class Scheduler {
     while (!queue_.empty()) {
       const Candidate first = *queue_.begin();
       if (first.degree > 2 && first.work > largest_elimination) {
-        schedule_.hub = queue_.rbegin()->variable;
-        return std::move(schedule_);
+        set_aside(queue_.rbegin()->variable);
+        continue;
       }
       // Every layer takes its turn before a message from the model's end can make the layers differ.
       batch.clear();
@@ -145,6 +145,17 @@ class Scheduler {
     add({message->second, neighbours, static_cast<int>(schedule_.eliminations.size()) - 1});
     for (const int other : neighbours) {
       std::erase_if(uses_of_[other], [&](int use) { return position_in(uses, use) < uses.size(); });
+      queue_.erase(keys_[other]);
+      enqueue(other);
+    }
+  }
+
+  /// From here on only the graph's shape is followed, to find the other hubs in the same pass.
+  void set_aside(int hub) {
+    schedule_.hubs.push_back(hub);
+    queue_.erase(keys_[hub]);
+    for (const int use : uses_of_[hub]) std::erase(uses_[use].variables, hub);
+    for (const int other : neighbours_[hub]) {
       queue_.erase(keys_[other]);
       enqueue(other);
     }

@@ -5,7 +5,6 @@
 #pragma once
 
 #include <cstddef>
-#include <optional>
 #include <vector>
 
 #include "eaves/solver/solver.h"
@@ -44,8 +43,8 @@ struct Schedule {
   std::vector<Function> functions;
   /// The last one has no variable, and adds up the problem's separate parts.
   std::vector<Elimination> eliminations;
-  /// Set, with the rest unfinished, if an elimination would be too large: the variable most in the way.
-  std::optional<int> hub;
+  /// If an elimination would be too large, the variables most in the way. The rest is then of no use.
+  std::vector<int> hubs;
 };
 
 /// It points into the problem's tables.

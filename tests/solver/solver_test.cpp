@@ -130,7 +130,7 @@ TEST(Solver, MatchesBruteForceWhenHubsMustBeCut) {
     SCOPED_TRACE(seed);
     Random random(seed);
     const std::vector<Problem> problems{random.problem()};
-    if (!schedule_of(problems[0], 1).hub) continue;
+    if (schedule_of(problems[0], 1).hubs.empty()) continue;
     ++with_hubs;
     expect_exact(problems, {.elimination = 1});
     expect_exact(problems, {.memory = binding_limit(problems, random), .elimination = 1});
