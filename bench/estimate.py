@@ -1,42 +1,42 @@
-"""Times `eaves estimate` as a whole process, writing its JSON result. Exits with 1 if the target is missed.
+"""Times the search over layouts, as whole processes that write their JSON. Exits with 1 if a target is missed.
 
-.venv/bin/python bench/estimate.py
+    .venv/bin/python bench/estimate.py [DENSE_GRAPH.json]
+
+The graph is that of a DenseNet block, in which every layer reads all the earlier ones: the solver's hardest case.
 """
 
-import json
 import statistics
 import sys
 import tempfile
 from pathlib import Path
 
-from harness import EAVES, timed
+from harness import EAVES, print_heading, print_row, timed
 
-ROUNDS = 5
-# The first has a target.
-TARGET_SECONDS = 2
-CASES = (
-    "llama3-70b --nodes 64 --batch 1024 --seq 8192",
-    "llama3-70b --nodes 2048 --batch 16384 --seq 8192",
-    "llama3-70b --nodes 8,16,32,64,128 --batch 1024 --seq 8192",
-    "llama3-8b --batch 64 --seq 4096",
-)
+ROUNDS = 3
+MOST_BYTES = 2e9
+TARGET_SECONDS = {
+    "plan llama3-8b --nodes 4": 1,
+    "plan deepseek-v3 --nodes 256 --batch 15360 --seq 4096": 10,
+    "plan llama3-405b --nodes 2048 --batch 2048 --seq 8192": 10,
+    f"estimate llama3-70b --nodes {','.join(map(str, range(1, 33)))} --batch 5760 --seq 4096": 5,
+}
 
 
-def main() -> None:
-    times = []
+def main() -> int:
+    targets = TARGET_SECONDS | {f"plan {graph} --nodes 4": 10 for graph in sys.argv[1:]}
+    print_heading(["Command", "Time", "Resident", "Target"])
+    missed = False
     with tempfile.TemporaryDirectory() as folder:
-        result = Path(folder, "result.json")
-        for flags in CASES:
-            samples = [timed(EAVES, "estimate", *flags.split(), "--json", result)[0] for _ in range(ROUNDS)]
-            wall = statistics.median(sample.seconds for sample in samples)
-            cpu = statistics.median(sample.cpu_seconds for sample in samples)
-            times.append(wall)
-            document = json.loads(result.read_text())
-            count = len(document["layouts"]) + len(document["too_large"])
-            print(f"{flags}: {wall:.2f} s, {cpu:.2f} s of CPU, {count:,} layouts on the largest cluster")
-    if times[0] > TARGET_SECONDS:
-        sys.exit(f"the first case missed its target of {TARGET_SECONDS} s")
+        for command, target in targets.items():
+            samples = [timed(EAVES, *command.split(), "--json", Path(folder, "out.json"))[0] for _ in range(ROUNDS)]
+            seconds = statistics.median(sample.seconds for sample in samples)
+            resident = max(sample.peak_bytes for sample in samples)
+            met = seconds <= target and resident <= MOST_BYTES
+            missed |= not met
+            verdict = f"{target} s{'' if met else ': MISSED'}"
+            print_row(f"`{command}`", f"{seconds:.2f} s", f"{resident / 1e6:.0f} MB", verdict)
+    return int(missed)
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

@@ -179,6 +179,8 @@ def write_source(rows: list[Row], constants: Vector, held_out: Predicted) -> Non
     values = [f".{name} = {value:.3g}" for name, value in zip(RANGES, constants, strict=True)]
     time = np.abs(held_out.seconds / column(rows, "step_s") - 1)
     ratio = (column(rows, "memory_gb") / held_out.gib)[~np.isnan(column(rows, "memory_gb"))]
+    # Only tensors must fit, and most sources report the allocator's cache with them.
+    tensors = (column(rows, "memory_gb") / held_out.gib)[[row.get("memory_kind") == "allocated" for row in rows]]
     experts = groups_of(rows)["With experts"]
 
     def quantiles(errors: Vector) -> str:
@@ -198,7 +200,7 @@ def write_source(rows: list[Row], constants: Vector, held_out: Predicted) -> Non
         "ExpectedError expected_time_error(bool has_experts) { "
         f"return has_experts ? {quantiles(time[experts])} : {quantiles(time[~experts])}; }}\n\n"
         f"ExpectedError expected_memory_error() {{ return {quantiles(np.abs(1 / ratio - 1))}; }}\n\n"
-        f"double memory_margin() {{ return {np.quantile(ratio, 0.9) - 1:.2f}; }}\n\n"
+        f"double memory_margin() {{ return {np.quantile(tensors, 0.9) - 1:.2f}; }}\n\n"
         "}  // namespace eaves::plan\n"
     )
     subprocess.run(["clang-format-19", "-i", kernels, jobs], check=True)

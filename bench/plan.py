@@ -1,4 +1,4 @@
-"""Times `eaves plan` against its targets, against depth, and against the same problem in HiGHS.
+"""Times `eaves plan --one-pass` against its targets, against depth, and against the same problem in HiGHS.
 
     .venv/bin/python bench/plan.py
 
@@ -44,7 +44,7 @@ class Run:
 
 
 def run(arguments: list[str], folder: Path, rounds: int) -> Run:
-    samples = [timed(EAVES, "plan", *arguments, "-o", folder / "plan.json")[0] for _ in range(rounds)]
+    samples = [timed(EAVES, "plan", "--one-pass", *arguments, "-o", folder / "plan.json")[0] for _ in range(rounds)]
     return Run(
         statistics.median(sample.seconds for sample in samples),
         max(sample.peak_bytes for sample in samples),

@@ -4,15 +4,15 @@
 namespace eaves::cost {
 
 KernelConstants KernelConstants::fitted() {
-  return {.matrix_efficiency = 0.93,
-          .hopper_efficiency = 0.729,
-          .blackwell_efficiency = 0.494,
-          .cdna_efficiency = 0.298,
-          .fp8_efficiency = 0.983,
-          .matrix_reuse = 860,
-          .attention_reuse = 56.1,
-          .memory_efficiency = 0.633,
-          .kernel_seconds = 4.79e-06};
+  return {.matrix_efficiency = 0.926,
+          .hopper_efficiency = 0.726,
+          .blackwell_efficiency = 0.491,
+          .cdna_efficiency = 0.296,
+          .fp8_efficiency = 0.987,
+          .matrix_reuse = 812,
+          .attention_reuse = 55.9,
+          .memory_efficiency = 0.64,
+          .kernel_seconds = 4.1e-06};
 }
 
 }  // namespace eaves::cost

@@ -46,6 +46,10 @@ Estimate retimed(double seconds, const Placed& before, const Placed& after, doub
   const double fixed = std::min(kShortestKernelSeconds, seconds - at_roof);
   const double explained = std::min(seconds - fixed, before.processor.speed.working_seconds(before.work));
   Estimate estimate = between(fixed + (seconds - fixed) * ratio, seconds + explained * (ratio - 1), spread);
+  // The model may explain more of the time than is true, so the range reaches to where only the roof's part moves.
+  const double roof_moved = seconds + (at_roof * (ratio - 1));
+  estimate.low = std::min(estimate.low, roof_moved / spread);
+  estimate.high = std::max(estimate.high, roof_moved * spread);
   // How well one architecture's library does says only so much about another's, so the model gets a say too.
   constexpr double kModelsWeight = 0.25;
   const double planned = fixed + after.processor.speed.working_seconds(after.work);

@@ -105,7 +105,7 @@ std::string describe_formats() {
   out.add(report::collective_report_keys, report::CollectiveReport{.sizes = {{}}});
   out.add(graph_keys);
   out.add(report::graph_summary_keys, model::Graph{.values = {{}}}, model::GraphSummary());
-  out.add(report::plan_keys, plan::Planning());
+  out.add(report::plan_keys, plan::Planning{.laid_out = plan::LaidOut{estimation}});
   out.add(report::plan_tables, plan::Planning());
   out.add(report::problems_keys, std::span<const solver::Problem>(), 0.0, solver::Outcome());
   out.add(report::estimate_keys, estimation);

@@ -196,6 +196,32 @@ TEST(CollectiveCost, FollowsTheBackend) {
   EXPECT_THROW(cost(gloo, Kind::AllReduce, 1, {{2, 1}, {2, 1}}), Error);
 }
 
+TEST(CollectiveCost, AnNvLinkDomainSpansNodesUntilItsRackEnds) {
+  const auto in_rack = [](int nodes) { return cost(sized("gb200-nvl72", nodes, 4), Kind::AllToAll, kBytesInGiB); };
+  EXPECT_EQ(in_rack(18).inter_bytes, 0);
+  EXPECT_GT(in_rack(32).inter_bytes, 0);
+  EXPECT_GT(in_rack(32).seconds, 4 * in_rack(16).seconds);
+  EXPECT_EQ(linked_devices(sized("gb200-nvl72", 64, 4)), 64);
+  EXPECT_EQ(linked_devices(sized("dgx-h100", 64, 8)), 8);
+}
+
+TEST(CollectiveCost, PatServesSmallMessagesWithOneMemberOnEachNode) {
+  const Cluster cluster = sized("dgx-h100", 64, 8);
+  EXPECT_EQ(cost(cluster, Kind::AllGather, 1e5, {{64, 8}}).algorithm, CollectiveAlgorithm::Pat);
+  EXPECT_EQ(cost(cluster, Kind::AllGather, 8 * kBytesInGiB, {{64, 8}}).algorithm, CollectiveAlgorithm::Ring);
+  EXPECT_EQ(cost(cluster, Kind::AllGather, 1e5).algorithm, CollectiveAlgorithm::Ring);
+}
+
+TEST(ClusterFile, ADeviceLikeACatalogueGpuKeepsWhatItDoesNotReplace) {
+  const Cluster cluster = parsed(R"({"device": {"like": "h100-sxm-80gb", "memory_bandwidth": "2.4TB/s"}})");
+  const Cluster again = parsed(to_json(cluster));
+  EXPECT_EQ(again.device.bytes_per_second, 2.4e12);
+  EXPECT_EQ(again.device.architecture, "hopper");
+  EXPECT_NE(again.device.provenance, Provenance::Measured);
+  EXPECT_EQ(find_peak(again.device, DType::BFloat16, ComputeUnit::Matrix).value_or(Peak{}).flops_per_second, 989.4e12);
+  EXPECT_THROW(parsed(R"({"device": {"like": "h9000"}})"), Error);
+}
+
 TEST(ClusterFile, EveryPresetNamesItsSourcesAndSurvivesSaving) {
   for (const std::string& name : cluster_preset_names()) {
     const Cluster preset = sized(name, 3, 4);

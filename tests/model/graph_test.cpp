@@ -194,9 +194,6 @@ TEST(Config, WindowsFollowEachFamilysFields) {
 
 TEST(Config, WhatIsNotModelledIsRefusedByName) {
   const std::vector<std::array<std::string_view, 3>> faults{
-      {"mistral", "mixtral", "'mixtral' is a mixture of experts"},
-      {"mistral", "qwen3_moe", "'qwen3_moe' is a mixture of experts"},
-      {"{", R"({"num_local_experts": 8,)", "mixture of experts"},
       {"{", R"({"text_config": {"num_local_experts": 8},)", "mixture of experts"},
       {"mistral", "bert", "'bert' is not modelled"},
       {"{", R"({"quantization_config": {"bits": 4},)", "quantised"},

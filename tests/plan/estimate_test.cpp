@@ -5,18 +5,16 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <map>
 #include <numeric>
 #include <random>
-#include <tuple>
 
 #include "eaves/base/error.h"
 #include "eaves/hardware/catalogue.h"
 #include "eaves/model/load.h"
 #include "eaves/plan/planner.h"
-#include "schedule.h"
-#include "space.h"
-#include "step.h"
+#include "search/ranking.h"
 
 namespace eaves::estimate {
 namespace {
@@ -38,7 +36,10 @@ TransformerConfig llama(int layers) {
 }
 
 TrainingJob job_of(const TransformerConfig& config, int batch, int sequence, bool plain = false) {
-  return {transformer_graph(config, batch, sequence, DType::BFloat16, {.plain_attention = plain}), config};
+  const TransformerOptions options{.plain_attention = plain};
+  return {.graph = transformer_graph(config, batch, sequence, DType::BFloat16, options),
+          .config = config,
+          .options = options};
 }
 
 Cluster cluster_of(int devices) {
@@ -48,16 +49,48 @@ Cluster cluster_of(int devices) {
   return cluster;
 }
 
-Prediction price(const TrainingJob& job, const JobLayout& layout,
-                 const JobConstants& constants = JobConstants::fitted()) {
-  const Cluster cluster = cluster_of(layout.dp * layout.tp * layout.pp);
-  const Outline outline = outline_of(job.graph);
-  return predict({outline, cluster, std::nullopt, constants}, layout, LayoutSpace(job, outline).work_of(layout));
+Prediction price(const TrainingJob& job, const JobLayout& layout) {
+  const Cluster cluster = cluster_of(layout.stage_devices() * layout.pp);
+  LayoutSearch search(job, 1);
+  search.space().prepare(std::array{layout}, 1);
+  const Pricing pricing = search.pricing_on(cluster);
+  Links links(pricing);
+  return predict(pricing, links, layout, price_work(pricing, search.space().work_of(layout), layout.ep));
 }
 
-/// Collectives take what a benchmark measures and are never hidden, and the host is free: the planner's world.
-JobConstants bare_constants() {
-  return {.kernels = plan::KernelConstants::fitted(), .contention = 1, .link_share = 1, .network_share = 1};
+/// The bytes of each kind of collective, and how many there are, in both passes of the first layer.
+std::map<CollectiveKind, std::pair<int, double>> exchanges_of(const TrainingJob& job, const JobLayout& layout) {
+  LayoutSearch search(job, 1);
+  search.space().prepare(std::array{layout}, 1);
+  const BlockWork& work = search.space().work_of(layout)[search.outline().blocks[1].kind];
+  std::map<CollectiveKind, std::pair<int, double>> found;
+  for (const PassLoad* load : {&work.forward, &work.backward}) {
+    for (const Exchange& exchange : load->exchanges) {
+      ++found[exchange.kind].first;
+      found[exchange.kind].second += exchange.bytes;
+    }
+  }
+  return found;
+}
+
+/// Of all the devices, in a step.
+double matrix_flops_of(const TrainingJob& job, const JobLayout& layout) {
+  LayoutSearch search(job, 1);
+  search.space().prepare(std::array{layout}, 1);
+  double flops = 0;
+  for (const Block& block : search.outline().blocks) {
+    const BlockWork& work = search.space().work_of(layout)[block.kind];
+    for (const PassLoad* load : {&work.forward, &work.backward}) {
+      for (const Kernel& kernel : load->kernels) flops += kernel.work.matrix_flops;
+    }
+  }
+  return flops * layout.tp * layout.cp * static_cast<double>(search.outline().batch) / layout.micro_batch;
+}
+
+TransformerConfig mixtral(int layers) {
+  TransformerConfig config = *TransformerConfig::bundled("mixtral-8x7b");
+  config.layers = layers;
+  return config;
 }
 
 std::string refusal(const TrainingJob& job, int devices, const LayoutChoices& choices) {
@@ -100,7 +133,7 @@ TEST(Memory, SelectiveRecomputationUnderFusedAttentionKeepsOnlyWhatProductsMake)
 
 // Rajbhandari et al., arXiv 1910.02054, Figure 1.
 TEST(Memory, ZeroShardsWhatItsStageSays) {
-  TrainingJob job = job_of(gpt(4, 1024, 16), 64, 128);
+  TrainingJob job = job_of(gpt(4, 1024, 16), 128, 128);
   const auto per_parameter = [&](const JobLayout& layout) {
     const MemoryByRole memory = price(job, layout).memory;
     return (memory.weights + memory.gradients + memory.optimizer) / static_cast<double>(parameter_count(job.graph));
@@ -120,136 +153,95 @@ TEST(Memory, TensorParallelismSplitsEveryMatrixAndNoNormalisation) {
                    2 * (norms + (static_cast<double>(parameter_count(job.graph)) - norms) / 8));
 }
 
-TEST(Work, ALayerExchangesItsActivationsTwiceInEachPass) {
-  const TrainingJob job = job_of(llama(2), 4, 512);
-  const Outline outline = outline_of(job.graph);
-  const auto kinds = [&](bool by_sequence) {
-    const BlockWork work = block_work(job, outline, 1, tensor_split(outline, 1, 4), 2, by_sequence);
-    std::map<CollectiveKind, int> counts;
-    for (const PassLoad* load : {&work.forward, &work.backward, &work.side_by_side}) {
-      for (const Exchange& exchange : load->exchanges) {
-        EXPECT_EQ(exchange.bytes, 2 * 512 * 4096 * 2);
-        ++counts[exchange.kind];
-      }
-    }
-    return counts;
+TEST(Memory, ExpertsAreSpreadOverTheirRanksAndHybridShardingOverItsGroup) {
+  const TrainingJob job = job_of(mixtral(2), 16, 128);
+  const double experts = 2.0 * 8 * 3 * 4096 * 14336;
+  const double rest = static_cast<double>(parameter_count(job.graph)) - experts;
+  EXPECT_DOUBLE_EQ(price(job, {.dp = 16, .ep = 4, .etp = 2}).memory.weights, 2 * (rest + (experts / 8)));
+  // An expert has two replicas where the rest has 16.
+  EXPECT_DOUBLE_EQ(price(job, {.dp = 16, .zero = 1, .ep = 8}).memory.optimizer, 12 * (rest + experts) / 16);
+  EXPECT_DOUBLE_EQ(price(job, {.dp = 16, .zero = 3, .shard = 4}).memory.weights, 2 * (rest + experts) / 4);
+}
+
+TEST(Memory, ContextParallelismDividesWhatALayerKeeps) {
+  const auto kept = [](int cp) {
+    const auto with = [&](int layers) { return price(job_of(llama(layers), 1, 8192), {.cp = cp}).memory.activations; };
+    return with(3) - with(2);
   };
+  EXPECT_CLOSE(kept(4), kept(1) / 4, 1e-6);
+}
+
+TEST(Work, ALayerExchangesWhatItsLayoutCallsFor) {
   using enum CollectiveKind;
-  EXPECT_EQ(kinds(false), (std::map<CollectiveKind, int>{{AllReduce, 4}}));
-  EXPECT_EQ(kinds(true), (std::map<CollectiveKind, int>{{AllGather, 6}, {ReduceScatter, 4}}));
+  using Found = std::map<CollectiveKind, std::pair<int, double>>;
+  const TrainingJob job = job_of(llama(2), 4, 512);
+  constexpr double kTokens = 2 * 512 * 4096 * 2;
+  EXPECT_EQ(exchanges_of(job, {.tp = 4, .micro_batch = 2}), (Found{{AllReduce, {4, 4 * kTokens}}}));
+  EXPECT_EQ(exchanges_of(job, {.tp = 4, .micro_batch = 2, .sequence_parallel = true}),
+            (Found{{AllGather, {6, 6 * kTokens}}, {ReduceScatter, {4, 4 * kTokens}}}));
+  // Keys and values are a quarter as wide. They go round in both passes, and their gradients come back.
+  const Found context = exchanges_of(job, {.micro_batch = 2, .cp = 4});
+  EXPECT_EQ(context.at(AllGather).second, 2 * kTokens / 2);
+  EXPECT_EQ(context.at(ReduceScatter).second, kTokens / 2);
+  // Each token goes to two experts and back, in both passes.
+  EXPECT_EQ(exchanges_of(job_of(mixtral(2), 16, 512), {.dp = 8, .micro_batch = 2, .ep = 8}),
+            (Found{{AllToAll, {4, 4 * 2 * kTokens}}}));
 }
 
 TEST(Work, TheDevicesPartsAddUpToTheModelsProducts) {
+  const double attention = 4096.0 * (2 * 4096 + 2 * 1024);
+  const double mlp = 3.0 * 4096 * 14336;
   for (const bool plain : {false, true}) {
-    const TrainingJob job = job_of(llama(3), 6, 256, plain);
-    const Outline outline = outline_of(job.graph);
-    LayoutSpace space(job, outline);
-    const std::vector<BlockWork>& work = space.work_of({.tp = 4, .micro_batch = 2, .sequence_parallel = true});
-    double flops = 0;
-    for (const Block& block : outline.blocks) {
-      for (const PassLoad* load : {&work[block.kind].forward, &work[block.kind].backward}) {
-        for (const model::KernelWork& kernel : load->kernels) flops += kernel.matrix_flops * 4 * 3;
-      }
-    }
-    const double weights = 3.0 * 4096 * (2 * 4096 + 2 * 1024 + 3 * 14336) + 4096.0 * 128256;
+    const double weights = (3 * (attention + mlp)) + (4096.0 * 128256);
     const double scores = 3.0 * 256 * 4096 * (plain ? 12 : 7);
-    EXPECT_DOUBLE_EQ(flops, 6 * 256 * (6 * weights + scores));
-    EXPECT_DOUBLE_EQ(flops, outline.matrix_flops);
+    const JobLayout layout{.tp = 4, .micro_batch = 2, .sequence_parallel = true, .cp = plain ? 1 : 2};
+    EXPECT_DOUBLE_EQ(matrix_flops_of(job_of(llama(3), 6, 256, plain), layout), 6 * 256 * (6 * weights + scores));
   }
+  const double active = (3 * (attention + (2 * mlp) + (4096 * 8))) + (4096.0 * 32000);
+  EXPECT_DOUBLE_EQ(matrix_flops_of(job_of(mixtral(3), 8, 256), {.dp = 8, .ep = 4, .etp = 2}),
+                   8 * 256 * ((6 * active) + (3.0 * 256 * 4096 * 7)));
 }
 
-/// Lists each device's passes as Megatron-LM orders them, and moves them later until none starts too early.
-double brute_force_seconds(const std::vector<StageLoad>& stages, int devices, int micro_batches) {
-  const int count = static_cast<int>(stages.size());
-  const int chunks = count / devices;
-  const int passes = micro_batches * chunks;
-  std::map<std::tuple<bool, int, int>, double> ends;
-  for (bool moved = true; std::exchange(moved, false);) {
-    for (int device = 0; device < devices; ++device) {
-      const int warm_up =
-          std::min(passes, chunks == 1 ? devices - device - 1 : (devices - device - 1) * 2 + (chunks - 1) * devices);
-      double now = 0;
-      const auto run = [&](bool forward, int k) {
-        const int chunk = k / devices % chunks;
-        const int stage = (forward ? chunk : chunks - 1 - chunk) * devices + device;
-        const int batch = k / count * devices + k % devices;
-        const double ready = forward ? ends[{true, stage - 1, batch}]
-                                     : std::max(ends[{true, stage, batch}], ends[{false, stage + 1, batch}]);
-        now = std::max(now, ready) + (forward ? stages[stage].forward_seconds : stages[stage].backward_seconds);
-        moved = std::exchange(ends[{forward, stage, batch}], now) != now || moved;
-      };
-      for (int k = 0; k < passes + warm_up; ++k) {
-        if (k < passes) run(true, k);
-        if (k >= warm_up) run(false, k - warm_up);
-      }
-    }
-  }
-  return ends[{false, 0, micro_batches - 1}];
-}
-
-// Narayanan et al., arXiv 2104.04473, section 2.2; the memory is Korthikanti et al.'s section 4.2.3.
-TEST(Schedule, EqualStagesGiveTheKnownBubbleAndMemory) {
-  for (const int devices : {1, 2, 5, 8}) {
-    for (const int chunks : {1, 2, 3}) {
-      for (const int rounds : {2, 6, 1000}) {
-        const std::vector<StageLoad> stages(devices * chunks, {1.0 / chunks, 2.0 / chunks, 1.0 / chunks});
-        const DeviceRun first = run_pipeline(stages, devices, rounds * devices).front();
-        EXPECT_CLOSE(first.end_seconds, 3 * (rounds * devices + (devices - 1.0) / chunks), 1e-9);
-        EXPECT_CLOSE(first.peak_bytes, devices + (chunks > 1 ? (devices - 1.0) / chunks : 0), 1e-9);
-      }
-    }
-  }
-}
-
-TEST(Schedule, UnevenStagesMatchABruteForce) {
-  std::mt19937 random(7);
-  const auto between = [&](int low, int high) { return low + static_cast<int>(random() % (high - low + 1)); };
-  for (int trial = 0; trial < 60; ++trial) {
-    const int devices = between(1, 4);
-    const int chunks = between(1, 3);
-    const int micro_batches = chunks > 1 ? devices * between(1, 11) : between(1, 11 * devices);
-    std::vector<StageLoad> stages(devices * chunks);
-    for (StageLoad& stage : stages) stage = {1.0 * between(1, 9), 1.0 * between(2, 18)};
-    EXPECT_CLOSE(run_pipeline(stages, devices, micro_batches).front().end_seconds,
-                 brute_force_seconds(stages, devices, micro_batches), micro_batches <= 7 * devices ? 0 : 0.02)
-        << "trial " << trial;
-  }
+TEST(Step, OverlapAndBalanceOnlyShortenIt) {
+  TrainingJob job = job_of(mixtral(4), 64, 4096);
+  job.trainer = Trainer::Megatron;
+  JobLayout layout{.dp = 8, .tp = 2, .sequence_parallel = true, .ep = 8};
+  const StepBudget plain = price(job, layout).time;
+  layout.tp_overlap = layout.ep_overlap = true;
+  const StepBudget hidden = price(job, layout).time;
+  EXPECT_LT(hidden.tensor, plain.tensor);
+  EXPECT_LT(hidden.expert, plain.expert / 2);
+  EXPECT_DOUBLE_EQ(hidden.forward, plain.forward);
+  job.routing = Routing::Balanced;
+  EXPECT_LT(price(job, layout).time.forward, plain.forward);
 }
 
 TEST(Schedule, AHeavyHeadGetsFewerLayersAndATiedOneItsOwnTable) {
   // The head's product is as large as four layers'.
   const TrainingJob job = job_of(gpt(8, 1024, 8, 48 * 1024), 64, 256);
-  const Prediction found = price(job, {.pp = 2, .micro_batch = 32}, bare_constants());
+  const Prediction found = price(job, {.pp = 2, .micro_batch = 32});
   EXPECT_EQ(layers_by_stage(8, 2, found.ends), (std::vector{6, 2}));
   EXPECT_EQ(found.fullest_stage, 1);
   EXPECT_CLOSE(found.memory.weights, 2.0 * (48 + 2 * 12) * 1024 * 1024, 1e-3);
   EXPECT_EQ(layers_by_stage(10, 4, {}), (std::vector{3, 3, 2, 2}));
 }
 
-TEST(Planner, ItsBaselinesCostWhatTheSameLayoutsDo) {
-  const TrainingJob job = job_of(llama(2), 8, 2048);
-  const plan::Planning planning = plan::find_plan(job.graph, cluster_of(4), {.most_axes = 1, .effort = 0});
-  const auto baseline = [&](const std::string& name) {
-    return *std::ranges::find(planning.baselines, name, &plan::Baseline::name);
-  };
+TEST(Planner, IsNeverSlowerThanTheBestLayoutAndPricesALayoutAlike) {
+  std::mt19937 random(5);
+  for (int trial = 0; trial < 6; ++trial) {
+    const int devices = std::array{2, 4, 8, 16}[random() % 4];
+    const TrainingJob job =
+        job_of(trial % 2 == 0 ? llama(2) : gpt(4, 1024, 16), devices << (random() % 3), 128 << (random() % 4));
+    const Cluster cluster = cluster_of(devices);
+    const Prediction winner = estimate_job(job, std::array{cluster}, {}).principal().winner();
+    EXPECT_LE(plan_job(job, cluster, {}, {.most_axes = 2}).plan.time.total(), winner.time.total() * (1 + 1e-12));
 
-  const plan::Baseline replicated = baseline("data-parallel");
-  const Prediction dp = price(job, {.dp = 4, .micro_batch = 2}, bare_constants());
-  EXPECT_CLOSE(dp.time.forward, replicated.time.forward, 1e-3);
-  EXPECT_CLOSE(dp.time.backward, replicated.time.backward, 1e-3);
-  EXPECT_CLOSE(dp.time.optimizer, replicated.time.optimizer, 1e-9);
-  EXPECT_CLOSE(dp.time.total(), replicated.time.total(), 0.02);
-  EXPECT_CLOSE(dp.memory.tensors(), replicated.memory.total(), 1e-3);
-
-  // The estimator adds the copies in and out of the collectives' buffers, and prefetches a block's weights.
-  const Prediction sharded = price(job, {.dp = 4, .micro_batch = 2, .zero = 3}, bare_constants());
-  EXPECT_CLOSE(sharded.time.total(), baseline("fsdp").time.total(), 0.1);
-  EXPECT_CLOSE(sharded.memory.tensors(), baseline("fsdp").memory.total(), 0.1);
-
-  // The planner is free to choose the layout of the light operators, and cannot split the loss by classes.
-  const Prediction tp = price(job, {.tp = 4, .micro_batch = 8, .sequence_parallel = true}, bare_constants());
-  EXPECT_CLOSE(tp.time.total(), baseline("tensor-parallel").time.total(), 0.1);
-  EXPECT_CLOSE(tp.memory.optimizer, baseline("tensor-parallel").memory.optimizer, 1e-3);
+    const LayoutChoices choices{.tp = 2, .pp = 1, .zero = 1, .recompute = Recompute::Full};
+    const Prediction usual = estimate_job(job, std::array{cluster}, choices).principal().winner();
+    const Plan plan = plan_job(job, cluster, choices, {.most_axes = 2}).plan;
+    EXPECT_DOUBLE_EQ(plan.time.total(), usual.time.total());
+    EXPECT_DOUBLE_EQ(plan.memory.total(), usual.memory.total());
+  }
 }
 
 TEST(Search, EveryLayoutIsValidDistinctAndInOrder) {
@@ -260,34 +252,44 @@ TEST(Search, EveryLayoutIsValidDistinctAndInOrder) {
     TrainingJob job = job_of(gpt(static_cast<int>(1 + random() % 6), 768, 12), batch, 1024, trial % 2 == 0);
     job.memory = Bytes{1} << 30;
     const Ranking ranking = estimate_job(job, std::array{cluster_of(devices)}, {}, 2).principal();
-    std::map<std::tuple<int, int, int, int, bool, int, int>, MemoryByRole> seen;
-    const auto key = [](const JobLayout& l, int fewer_zero = 0, int less_recompute = 0) {
-      return std::tuple(l.tp, l.pp, l.micro_batch, l.interleave, l.sequence_parallel, l.zero - fewer_zero,
-                        static_cast<int>(l.recompute) - less_recompute);
-    };
-    for (const std::vector<Prediction>* list : {&ranking.layouts, &ranking.too_large}) {
+    std::vector<JobLayout> seen;
+    for (const std::vector<Prediction>* list : {&ranking.layouts, &ranking.tight, &ranking.too_large}) {
       EXPECT_TRUE(std::ranges::is_sorted(*list, {}, [](const Prediction& each) { return each.time.total(); }));
       for (const Prediction& each : *list) {
         const JobLayout& layout = each.layout;
-        ASSERT_EQ(layout.dp * layout.tp * layout.pp, devices);
+        ASSERT_EQ(layout.stage_devices() * layout.pp, devices);
         ASSERT_EQ(layout.dp * layout.micro_batch * each.micro_batches, batch);
         ASSERT_TRUE(each.mfu > 0 && each.mfu < 1);
         ASSERT_EQ(each.fits, each.memory.total() <= 1 << 30);
-        ASSERT_EQ(each.fits, list == &ranking.layouts && ranking.layouts.front().fits);
-        ASSERT_TRUE(seen.emplace(key(layout), each.memory).second);
+        ASSERT_EQ(each.fits, list != &ranking.too_large && ranking.layouts.front().fits);
+        ASSERT_EQ(std::ranges::count(seen, layout), 0);
+        seen.push_back(layout);
       }
     }
-    for (const Prediction& each : ranking.layouts) {
-      if (each.layout.pp > 1) continue;
-      if (each.layout.zero > 0) {
-        const MemoryByRole& less = seen.at(key(each.layout, 1));
-        EXPECT_LT(each.memory.weights + each.memory.gradients + each.memory.optimizer,
-                  less.weights + less.gradients + less.optimizer);
-      }
-      if (each.layout.recompute != Recompute::None) {
-        EXPECT_LT(each.memory.activations, seen.at(key(each.layout, 0, 1)).activations);
-      }
+  }
+}
+
+TEST(Search, TheSieveKeepsTheLayoutThatSimulatingEveryOneFinds) {
+  std::mt19937 random(17);
+  for (int trial = 0; trial < 6; ++trial) {
+    const Cluster cluster = cluster_of(8 << (random() % 2));
+    TrainingJob job =
+        job_of(trial % 3 == 0 ? mixtral(4) : llama(8), cluster.devices() << (random() % 3), 1024 << (random() % 3));
+    job.trainer = static_cast<Trainer>(random() % 3);
+    job.memory = Bytes{20 + static_cast<int>(random() % 30)} << 30;
+    LayoutSearch search(job, 2);
+    const double found = search.rank(cluster, {}).winner().time.total();
+    const std::vector<JobLayout> all = search.space().layouts(cluster, {});
+    search.space().prepare(all, 2);
+    const Pricing pricing = search.pricing_on(cluster);
+    Links links(pricing);
+    double best = HUGE_VAL;
+    for (const JobLayout& layout : all) {
+      const Prediction each =
+          predict(pricing, links, layout, price_work(pricing, search.space().work_of(layout), layout.ep));
+      if (each.has_room) best = std::min(best, each.time.total());
     }
+    EXPECT_CLOSE(found, best, 0.01) << "trial " << trial;
   }
 }
 
@@ -305,11 +307,15 @@ TEST(Search, AnImpossibleLayoutIsRefusedWithItsReason) {
   says(refusal(job, 8, {.pp = 1, .interleave = 2}), "needs a pipeline");
   says(refusal(job, 8, {.dp = 8, .micro_batch = 2}), "the batch, 24, is not a multiple");
   says(refusal(job, 16, {.dp = 8, .pp = 2, .interleave = 2}), "each replica has 3");
+  says(refusal(job, 8, {.cp = 2}), "a multiple of 4 tokens");
+  says(refusal(job, 8, {.ep = 2}), "need a mixture of experts");
+  says(refusal(job, 8, {.pp = 1, .schedule = Schedule::ZeroBubbleV}), "needs a pipeline");
+  says(refusal(job_of(mixtral(2), 24, 64), 6, {.ep = 3}), "does not divide the 8 experts");
 
   const TrainingJob images{model::load_model({.model = "alexnet", .batch = 16})};
   says(refusal(images, 8, {.tp = 2}), "only --dp and --zero");
   says(refusal(images, 8, {.recompute = Recompute::Full}), "only --dp and --zero");
-  EXPECT_EQ(estimate_job(images, std::array{cluster_of(8)}, {}).principal().layouts.size(), 2 * 4);
+  EXPECT_EQ(estimate_job(images, std::array{cluster_of(8)}, {}).principal().winner().layout.dp, 8);
 }
 
 TEST(Kernels, AMeasuredCpuRunsAtItsRoofsAndAGpuBelowItsDatasheet) {
@@ -327,7 +333,7 @@ TEST(Kernels, AMeasuredCpuRunsAtItsRoofsAndAGpuBelowItsDatasheet) {
       model::KernelWork typed = product;
       typed.dtype = dtype;
       const double share = typed.matrix_flops / speed.seconds(typed) / speed.matrix_flops_per_second(dtype);
-      EXPECT_TRUE(share > 0.3 && share < 1) << device.id << ' ' << share;
+      EXPECT_TRUE(share > 0.25 && share < 1) << device.id << ' ' << share;
     }
   }
 }

@@ -27,7 +27,8 @@ Graph mlp(std::int64_t batch, const Shape& widths, bool bias = false, std::strin
     if (layer > 1) x = builder.map(activation, x);
     x = builder.linear("layers." + std::to_string(layer), x, widths[layer], bias);
   }
-  return std::move(builder).finish(x, labels);
+  const int loss = builder.cross_entropy(x, labels);
+  return std::move(builder).finish(loss);
 }
 
 Graph llama(std::int64_t layers, std::int64_t batch, std::int64_t sequence) {
@@ -123,7 +124,8 @@ TEST(Planner, TheBatchIsTheDimensionThatNoOperatorCombines) {
     x = builder.linear("pool", x, 1, false);
     x = builder.call("view", {tensor(x), literal(Shape{batch, 128})}, {batch, 128});
     x = builder.linear("second", x, 16, false);
-    return std::move(builder).finish(x, labels);
+    const int loss = builder.cross_entropy(x, labels);
+    return std::move(builder).finish(loss);
   };
   for (const int sequence_dim : {0, 1}) {
     for (const Shape& tokens : {Shape{32, 32}, Shape{24, 40}}) {

@@ -75,7 +75,7 @@ struct ExpectedError {
 };
 ExpectedError expected_time_error(bool has_experts = false);
 ExpectedError expected_memory_error();
-/// Nine in ten of those runs needed at most this share more memory than predicted.
+/// Of those runs that report their tensors alone, nine in ten needed at most this share more than predicted.
 double memory_margin();
 
 }  // namespace eaves::plan

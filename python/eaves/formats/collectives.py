@@ -84,7 +84,7 @@ class CollectiveCost(Record):
     time_us: float
     #: The part of the time that does not grow with the size.
     latency_us: float
-    #: `ring`, `tree`, `switch`, `direct`, or `hierarchical` for separate calls inside and across nodes.
+    #: `ring`, `tree`, `switch`, `direct`, `pat`, or `hierarchical` for separate calls inside and across nodes.
     algorithm: str
     #: Bus bandwidth, as nccl-tests defines it; null if the collective takes no time.
     bus_bytes_per_second: float | None

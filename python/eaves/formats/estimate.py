@@ -7,6 +7,107 @@ from eaves.formats.hardware import Cluster
 from eaves.formats.records import Omittable, Record, Table
 
 
+class Layout(Record):
+    """One way to spread the job over the cluster, and its estimated cost."""
+
+    #: The degree of data parallelism: the number of replicas.
+    dp: int
+    #: The degree of tensor parallelism: the devices that share a layer.
+    tp: int
+    #: The degree of pipeline parallelism: the devices in a pipeline.
+    pp: int
+    #: The samples in one pass of one replica.
+    micro_batch: int
+    #: The pipeline stages on each device.
+    interleave: int
+    #: The ZeRO stage: 1 shards the optimizer's state, 2 the gradients too, and 3 the weights too.
+    zero: int
+    #: Activation recomputation: `none`, `selective` or `full`.
+    recompute: str
+    #: Whether sequence parallelism is on.
+    sequence_parallel: bool
+    #: The degree of context parallelism: the devices that share a sequence.
+    cp: Omittable[int]
+    #: The degree of expert parallelism: the devices among which a layer's experts are dealt.
+    ep: Omittable[int]
+    #: The devices that share one expert's matrices.
+    etp: Omittable[int]
+    #: The ranks that share ZeRO's state; fewer than `dp` x `cp` is hybrid sharding.
+    shard: Omittable[int]
+    #: The pipeline's schedule: `1f1b`, `zb-1p`, `zb-2p`, `zb-v` or `dualpipe`.
+    schedule: Omittable[str]
+    #: Whether tensor parallelism's collectives run beside its products.
+    tp_overlap: Omittable[bool]
+    #: Whether the experts' all-to-all runs beside another micro-batch.
+    ep_overlap: Omittable[bool]
+    #: The lower end of the range that holds nine in ten published runs.
+    step_low_us: Omittable[float]
+    #: Its upper end.
+    step_high_us: Omittable[float]
+    #: The peak without `reserve_bytes`, which is what must fit.
+    tensor_bytes: Omittable[int]
+    #: The step on the busiest device. Its parts below sum to it.
+    step_us: float
+    #: What PyTorch's allocator holds on the fullest device. Its parts below sum to it.
+    peak_bytes: int
+    #: Model FLOP utilisation, without any recomputation.
+    mfu: float
+    #: Whether its tensors are within the memory limit.
+    fits: bool
+    #: Why it does not fit.
+    reason: str | None
+    #: The throughput in tokens; null for a model that reads none.
+    tokens_per_second: float | None
+    #: The throughput in samples.
+    samples_per_second: float
+    #: The time to train on `--tokens`, without checkpoints and restarts.
+    days: float | None
+    #: The micro-batches in a step, on each replica.
+    micro_batches: int
+    #: The fullest device's place in the pipeline, from 0.
+    fullest_stage: int
+    #: The part of the step in forward kernels.
+    forward_us: float
+    #: The part in backward kernels.
+    backward_us: float
+    #: The part that recomputes activations.
+    recompute_us: float
+    #: The part in the optimizer, with the accumulation of gradients.
+    optimizer_us: float
+    #: The part in tensor parallelism's collectives that compute does not hide.
+    tp_comm_us: float
+    #: The same for collectives between replicas, with the copies in and out of their buffers.
+    dp_comm_us: float
+    #: The part in sends between pipeline stages.
+    pp_comm_us: float
+    #: The part spent waiting for other stages.
+    bubble_us: float
+    #: The part spent waiting for the host to launch kernels.
+    host_us: float
+    #: A fitted allowance for the slowest replica and for the time between steps.
+    straggler_us: float
+    #: The part in context parallelism's collectives that compute does not hide.
+    cp_comm_us: Omittable[float]
+    #: The part spent waiting for batches, which only a recording shows.
+    input_us: Omittable[float]
+    #: The same for sending tokens to their experts and back.
+    ep_comm_us: Omittable[float]
+    #: The part of the peak that holds weights.
+    weight_bytes: int
+    #: The part that holds gradients.
+    gradient_bytes: int
+    #: The part that holds the optimizer's state.
+    optimizer_bytes: int
+    #: The part saved for the backward pass, for all the micro-batches in flight.
+    activation_bytes: int
+    #: The part that holds whole copies of sharded weights and gradients, for the layers in use.
+    gathered_bytes: int
+    #: The part that holds what one layer recomputes, and the gradients that flow through it.
+    working_bytes: int
+    #: The allocator's idle blocks and workspaces, which it gives up when it runs short.
+    reserve_bytes: int
+
+
 class ExpectedError(Record):
     """The errors of such estimates on published runs, as fractions."""
 
@@ -23,8 +124,13 @@ class ExpectedError(Record):
 class FrameworkSettings(Record):
     """A layout as one framework takes it."""
 
-    #: Its flags, quoted for a shell. They cover neither the model nor the data.
+    #: Megatron-LM's flags, quoted for a shell, or Python statements that change torchtitan's `config`. They cover
+    #: neither the model nor the data, and are empty if it can run no layout.
     flags: str
+    #: The release that they are for: of torchtitan, or of megatron-core.
+    version: Omittable[str]
+    #: Their layout's place in `layouts`.
+    layout_index: Omittable[int]
     #: Where the framework can only come near the layout.
     notes: list[str]
 
@@ -34,9 +140,9 @@ class Settings(Record):
 
     #: The number of layers in each pipeline stage.
     stage_layers: list[int]
-    #: The settings for torchtitan, if the model has transformer layers.
+    #: The settings for torchtitan, if the model has transformer layers and the job is not for the other framework.
     torchtitan: Omittable[FrameworkSettings]
-    #: The settings for Megatron-LM, if the model has transformer layers.
+    #: The settings for Megatron-LM, if the model has transformer layers and the job is not for the other framework.
     megatron_lm: Omittable[FrameworkSettings]
 
 
@@ -71,9 +177,29 @@ class ScalingPoint(Record):
     recompute: str | None
     #: Whether sequence parallelism is on.
     sequence_parallel: bool | None
-    #: The step on the busiest device. The other times sum to it.
+    #: The degree of context parallelism: the devices that share a sequence.
+    cp: Omittable[int]
+    #: The degree of expert parallelism: the devices among which a layer's experts are dealt.
+    ep: Omittable[int]
+    #: The devices that share one expert's matrices.
+    etp: Omittable[int]
+    #: The ranks that share ZeRO's state; fewer than `dp` x `cp` is hybrid sharding.
+    shard: Omittable[int]
+    #: The pipeline's schedule: `1f1b`, `zb-1p`, `zb-2p`, `zb-v` or `dualpipe`.
+    schedule: Omittable[str]
+    #: Whether tensor parallelism's collectives run beside its products.
+    tp_overlap: Omittable[bool]
+    #: Whether the experts' all-to-all runs beside another micro-batch.
+    ep_overlap: Omittable[bool]
+    #: The lower end of the range that holds nine in ten published runs.
+    step_low_us: Omittable[float]
+    #: Its upper end.
+    step_high_us: Omittable[float]
+    #: The peak without `reserve_bytes`, which is what must fit.
+    tensor_bytes: Omittable[int]
+    #: The step on the busiest device. Its parts below sum to it.
     step_us: float | None
-    #: What PyTorch's allocator holds on the fullest device. The other sizes sum to it.
+    #: What PyTorch's allocator holds on the fullest device. Its parts below sum to it.
     peak_bytes: int | None
     #: Model FLOP utilisation, without any recomputation.
     mfu: float | None
@@ -107,10 +233,16 @@ class ScalingPoint(Record):
     pp_comm_us: float | None
     #: The part spent waiting for other stages.
     bubble_us: float | None
-    #: The part spent waiting for the host to launch kernels or to start the next step.
+    #: The part spent waiting for the host to launch kernels.
     host_us: float | None
-    #: The part spent waiting for the slowest replica.
+    #: A fitted allowance for the slowest replica and for the time between steps.
     straggler_us: float | None
+    #: The part in context parallelism's collectives that compute does not hide.
+    cp_comm_us: Omittable[float]
+    #: The part spent waiting for batches, which only a recording shows.
+    input_us: Omittable[float]
+    #: The same for sending tokens to their experts and back.
+    ep_comm_us: Omittable[float]
     #: The part of the peak that holds weights.
     weight_bytes: int | None
     #: The part that holds gradients.
@@ -127,79 +259,17 @@ class ScalingPoint(Record):
     reserve_bytes: int | None
 
 
-class Layout(Record):
-    """One way to spread the job over the cluster, and its estimated cost."""
+class Remedy(Record):
+    """If nothing fits, changes with which something would."""
 
-    #: The degree of data parallelism: the number of replicas.
-    dp: int
-    #: The degree of tensor parallelism: the devices that share a layer.
-    tp: int
-    #: The degree of pipeline parallelism: the devices in a pipeline.
-    pp: int
-    #: The samples in one pass of one replica.
-    micro_batch: int
-    #: The pipeline stages on each device.
-    interleave: int
-    #: The ZeRO stage: 1 shards the optimizer's state, 2 the gradients too, and 3 the weights too.
-    zero: int
-    #: Activation recomputation: `none`, `selective` or `full`.
-    recompute: str
-    #: Whether sequence parallelism is on.
-    sequence_parallel: bool
-    #: The step on the busiest device. The other times sum to it.
+    #: The change, as a flag or in words.
+    change: str
+    #: The best layout then, in words.
+    layout: str
+    #: Its step.
     step_us: float
-    #: What PyTorch's allocator holds on the fullest device. The other sizes sum to it.
+    #: Its peak memory.
     peak_bytes: int
-    #: Model FLOP utilisation, without any recomputation.
-    mfu: float
-    #: Whether its tensors are within the memory limit.
-    fits: bool
-    #: Why it does not fit.
-    reason: str | None
-    #: The throughput in tokens; null for a model that reads none.
-    tokens_per_second: float | None
-    #: The throughput in samples.
-    samples_per_second: float
-    #: The time to train on `--tokens`, without checkpoints and restarts.
-    days: float | None
-    #: The micro-batches in a step, on each replica.
-    micro_batches: int
-    #: The fullest device's place in the pipeline, from 0.
-    fullest_stage: int
-    #: The part of the step in forward kernels.
-    forward_us: float
-    #: The part in backward kernels.
-    backward_us: float
-    #: The part that recomputes activations.
-    recompute_us: float
-    #: The part in the optimizer, with the accumulation of gradients.
-    optimizer_us: float
-    #: The part in tensor parallelism's collectives that compute does not hide.
-    tp_comm_us: float
-    #: The same for collectives between replicas, with the copies in and out of their buffers.
-    dp_comm_us: float
-    #: The part in sends between pipeline stages.
-    pp_comm_us: float
-    #: The part spent waiting for other stages.
-    bubble_us: float
-    #: The part spent waiting for the host to launch kernels or to start the next step.
-    host_us: float
-    #: The part spent waiting for the slowest replica.
-    straggler_us: float
-    #: The part of the peak that holds weights.
-    weight_bytes: int
-    #: The part that holds gradients.
-    gradient_bytes: int
-    #: The part that holds the optimizer's state.
-    optimizer_bytes: int
-    #: The part saved for the backward pass, for all the micro-batches in flight.
-    activation_bytes: int
-    #: The part that holds whole copies of sharded weights and gradients, for the layers in use.
-    gathered_bytes: int
-    #: The part that holds what one layer recomputes, and the gradients that flow through it.
-    working_bytes: int
-    #: The allocator's idle blocks and workspaces, which it gives up when it runs short.
-    reserve_bytes: int
 
 
 class Estimate(Document):
@@ -221,6 +291,22 @@ class Estimate(Document):
     grad_dtype: str
     #: The type of the logits in the loss, if it was given.
     loss_dtype: Omittable[str]
+    #: The parameters that one token goes through.
+    active_parameter_count: Omittable[int]
+    #: What the job is priced for: `pytorch`, `megatron` or `torchtitan`.
+    framework: Omittable[str]
+    #: Whether it runs under torch.compile.
+    compile: Omittable[bool]
+    #: The FP8 recipe: `off`, `tensor`, `rowwise`, `block` or `mx`.
+    fp8: Omittable[str]
+    #: `balanced`, `drop` or `dropless`; null without experts.
+    routing: Omittable[str]
+    #: Whether it trains with multi-token prediction.
+    mtp: Omittable[bool]
+    #: The rank of its adapters.
+    lora_rank: Omittable[int]
+    #: The number of layouts that were sifted. The lists below hold those that were then simulated.
+    candidates: Omittable[int]
     #: The samples in a step, over all devices.
     batch: int
     #: The sequence length; null for a model that reads no tokens.
@@ -245,7 +331,12 @@ class Estimate(Document):
     scaling_verdict: str | None
     #: One row for each count of nodes.
     scaling: Table[ScalingPoint]
-    #: The layouts that fit, the fastest first; all of them if none fits.
+    #: The layouts that fit with room for the memory's error, the fastest first. If there are none, those that fit; if
+    #: none fits, all of them.
     layouts: Table[Layout]
-    #: The other layouts, the fastest first.
+    #: Other layouts that do not fit, the fastest first.
     too_large: Table[Layout]
+    #: Other layouts that fit, but with less room.
+    tight: Omittable[Table[Layout]]
+    #: If nothing fits, changes with which something would.
+    remedies: Omittable[Table[Remedy]]

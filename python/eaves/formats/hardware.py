@@ -82,6 +82,8 @@ class Machine(Document):
 class ClusterDevice(Record):
     """A device that is not in the catalogue."""
 
+    #: A catalogue GPU to take the other figures from. All of them then count as a datasheet's, not as measured.
+    like: Omittable[str]
     #: Its name.
     name: str
     #: The number of threads that a CPU's figures are for.
@@ -122,6 +124,8 @@ class NodeLinks(Link):
     island: int
     #: The rate that those devices share to the rest of the node.
     island_bandwidth: Omittable[str | float]
+    #: How many devices the links join, if they span several nodes as in an NVL72 rack.
+    domain: Omittable[int]
 
 
 class Network(Link):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from eaves.formats.document import Document
+from eaves.formats.estimate import Layout
 from eaves.formats.hardware import Cluster
 from eaves.formats.records import Named, Omittable, Record, Table
 
@@ -10,7 +11,7 @@ from eaves.formats.records import Named, Omittable, Record, Table
 class Totals(Record):
     """What one step costs the busiest device."""
 
-    #: The estimated step. Nothing is taken to overlap.
+    #: The estimated step. In a plan with no `layout`, nothing is taken to overlap.
     step_us: float
     #: The part of it that is communication.
     comm_us: float
@@ -39,8 +40,12 @@ class TimeByCause(Record):
     activations_us: float
     #: Gathering weights.
     weights_us: float
-    #: Reducing gradients.
+    #: Reducing gradients and, under a layout, gathering weights.
     gradients_us: float
+    #: Recomputing activations.
+    recompute_us: Omittable[float]
+    #: Waiting for other stages and for the host, and the fitted allowance.
+    waiting_us: Omittable[float]
 
 
 class MemoryByCause(Record):
@@ -58,6 +63,8 @@ class MemoryByCause(Record):
     gathered_bytes: int
     #: The largest activation and the largest weight that pass through, with their gradients.
     working_bytes: int
+    #: Under a layout, the allocator's idle blocks.
+    reserve_bytes: Omittable[int]
 
 
 class Baseline(Totals, Named):
@@ -226,8 +233,18 @@ class Plan(Totals, Document):
     FORMAT = "eaves.plan"
     VERSION = 1
 
-    #: The optimum is at most this share below the plan: 0 when the plan is proven best, and null for `--random`.
+    #: The optimum is at most this share below the plan: 0 when the plan is proven best, and null for `--random`. Under
+    #: a layout it is only the solver's gap, on a micro-batch's time without overlap.
     gap: float | None
+    #: The layout of a whole job. With one, `mesh` is a pipeline stage's, the operators are those of one micro-batch of
+    #: every replica, and ZeRO and expert parallelism apply on top of the weights' placements.
+    layout: Omittable[Layout]
+    #: Whether the operators are split otherwise than by the layout's `dp` and `tp`.
+    per_operator: Omittable[bool]
+    #: The step of the layout that `eaves estimate` ranks first.
+    usual_step_us: Omittable[float]
+    #: The parameters that one token goes through.
+    active_parameter_count: Omittable[int]
     #: What was minimised: `time`, `comm` or `volume`.
     objective: str
     #: The step if weights and gradients were sent while the devices compute.

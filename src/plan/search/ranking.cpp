@@ -17,7 +17,7 @@ constexpr std::size_t kEnoughWithRoom = 150;
 constexpr int kMostRounds = 10;
 /// from each grid of devices, and of those that look too large.
 constexpr int kFromEachGrid = 3;
-constexpr std::size_t kTooLargeShown = 60;
+constexpr std::size_t kTooLargeShown = 24;
 
 Outline outline_of_job(const TrainingJob& job) {
   Outline outline = outline_of(job.graph);
@@ -117,11 +117,13 @@ class Ranker {
     return chosen;
   }
 
-  /// The smallest of those that look faster than any with room. The formula may also be wrong about them.
+  /// The smallest of those that look faster than any with room, or else the fastest. The formula may be wrong about
+  /// them. `large` is in order of time.
   [[nodiscard]] std::vector<std::size_t> nearest_misses(std::vector<std::size_t> large) const {
     double best = HUGE_VAL;
     for (const Prediction& each : found_) best = each.has_room ? std::min(best, each.time.total()) : best;
-    std::erase_if(large, [&](std::size_t at) { return rough_[at].seconds > best; });
+    const auto faster = std::ranges::count_if(large, [&](std::size_t at) { return rough_[at].seconds <= best; });
+    large.resize(std::min(large.size(), std::max(kTooLargeShown, static_cast<std::size_t>(faster))));
     const auto end = large.begin() + static_cast<std::ptrdiff_t>(std::min(large.size(), kTooLargeShown));
     std::ranges::partial_sort(large, end, {}, [&](std::size_t at) { return std::pair(rough_[at].tensor_bytes, at); });
     large.erase(end, large.end());

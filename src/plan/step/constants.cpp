@@ -7,37 +7,37 @@ namespace eaves::plan {
 
 JobConstants JobConstants::fitted() {
   return {.kernels = KernelConstants::fitted(),
-          .megatron_attention_speedup = 2.26,
+          .megatron_attention_speedup = 2.28,
           .torchtitan_attention_speedup = 1.34,
-          .grouped_efficiency = 1.01,
-          .fine_scaling_efficiency = 0.614,
-          .operator_host_seconds = 2.26e-05,
-          .collective_host_seconds = 0.000396,
-          .routing_host_seconds = 0.00536,
-          .fixed_routing_share = 0.223,
-          .layer_update_seconds = 0.00106,
-          .accumulation_share = 0.665,
-          .contention = 0.185,
-          .tp_overlap_cost = 0.205,
-          .ep_overlap_cost = 0.213,
-          .link_share = 0.847,
+          .grouped_efficiency = 1.03,
+          .fine_scaling_efficiency = 0.61,
+          .operator_host_seconds = 2.19e-05,
+          .collective_host_seconds = 0.000401,
+          .routing_host_seconds = 0.00532,
+          .fixed_routing_share = 0.228,
+          .layer_update_seconds = 0.0011,
+          .accumulation_share = 0.642,
+          .contention = 0.197,
+          .tp_overlap_cost = 0.217,
+          .ep_overlap_cost = 0.175,
+          .link_share = 0.867,
           .network_share = 0.56,
-          .tuned_network_share = 0.756,
-          .replica_spread = 0.011,
-          .tuned_replica_spread = 0.0112,
-          .load_spread = 0.0662,
-          .cache_share = 0.134,
-          .gather_cache_share = 0.583,
-          .working_cache_share = 1.28,
+          .tuned_network_share = 0.762,
+          .replica_spread = 0.0101,
+          .tuned_replica_spread = 0.0087,
+          .load_spread = 0.0672,
+          .cache_share = 0.133,
+          .gather_cache_share = 0.577,
+          .working_cache_share = 1.29,
           .workspace_bytes = 3.6e+08};
 }
 
 ExpectedError expected_time_error(bool has_experts) {
-  return has_experts ? ExpectedError{0.18, 0.27} : ExpectedError{0.09, 0.33};
+  return has_experts ? ExpectedError{0.18, 0.29} : ExpectedError{0.09, 0.33};
 }
 
-ExpectedError expected_memory_error() { return ExpectedError{0.23, 0.65}; }
+ExpectedError expected_memory_error() { return ExpectedError{0.23, 0.64}; }
 
-double memory_margin() { return 0.31; }
+double memory_margin() { return 0.06; }
 
 }  // namespace eaves::plan

@@ -212,3 +212,11 @@ def test_a_process_that_builds_a_config_cannot_connect(root, tmp_path):
     command = [sys.executable, "-c", textwrap.dedent(script), tmp_path]
     result = subprocess.run(command, cwd=root / "python", capture_output=True, text=True, check=False)
     assert "needs the network" in result.stderr
+
+
+def test_published_configs_have_the_parameters_that_transformers_counts(eaves, shared):
+    folder = shared / "runs/modern"
+    for name, counts in json.loads((folder / "parameters.json").read_text()).items():
+        flags = ["--nodes", 64, "--batch", 512, "--seq", 1024, "--tp", 1, "--pp", 1, "--cp", 1, "--zero", 3]
+        found = eaves.json("estimate", folder / f"models/{name}.json", *flags)
+        assert (found["parameter_count"], found["active_parameter_count"]) == (counts["total"], counts["active"]), name

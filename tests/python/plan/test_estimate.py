@@ -2,7 +2,6 @@
 
 import csv
 import json
-import shlex
 import sys
 from itertools import pairwise
 
@@ -21,8 +20,9 @@ def printed(eaves, flags):
     return " ".join(eaves.run("estimate", *flags.split()).stdout.split())
 
 
-def parts(layout, suffix, whole):
-    return sum(value for key, value in layout.items() if key.endswith(suffix) and key != whole)
+def parts(layout, suffix):
+    wholes = ("step_", "peak_", "tensor_bytes")
+    return sum(value for key, value in layout.items() if key.endswith(suffix) and not key.startswith(wholes))
 
 
 def test_a_search_lists_what_fits_and_says_why_the_rest_does_not(eaves):
@@ -36,14 +36,14 @@ def test_a_search_lists_what_fits_and_says_why_the_rest_does_not(eaves):
 
     best = layouts[0]
     seconds = best["step_us"] / 1e6
-    assert parts(best, "_us", "step_us") == pytest.approx(best["step_us"])
-    assert parts(best, "_bytes", "peak_bytes") == pytest.approx(best["peak_bytes"])
+    assert parts(best, "_us") == pytest.approx(best["step_us"])
+    assert parts(best, "_bytes") == pytest.approx(best["peak_bytes"])
     assert best["days"] == pytest.approx(1.5e12 / (16 * 4096) * seconds / 86400)
     products = 32 * 4096 * (2 * 4096 + 2 * 1024 + 3 * 14336) + 4096 * 128256
     flops = 16 * 4096 * (6 * products + 32 * 6 * 4096 * 4096)
     assert best["mfu"] == pytest.approx(flops / seconds / (16 * 989.4e12))
 
-    names = ["dp", "tp", "pp", "micro_batch", "interleave", "zero", "recompute"]
+    names = ["dp", "tp", "pp", "micro_batch", "interleave", "zero", "recompute", "cp", "schedule"]
     flags = " ".join(f"--{name.replace('_', '-')} {best[name]}" for name in names)
     flags += " --sequence-parallel " + ("on" if best["sequence_parallel"] else "off")
     assert estimate(eaves, f"{LLAMA} --tokens 1500B {flags}")["layouts"] == [best]
@@ -100,42 +100,43 @@ def test_the_summary_always_has_data_parallelism_alone(eaves):
     assert ["8", "1", "1"] in [line.split()[:3] for line in eaves.run("estimate", *flags.split()).stdout.splitlines()]
 
 
-def test_the_settings_say_what_a_framework_would_refuse(eaves):
-    job = "llama3-8b --nodes 2 --batch 8 --dp 2 --tp 2 --pp 4 --interleave 1 --zero 1 --sequence-parallel off"
-    few, enough = (estimate(eaves, f"{job} --micro-batch {size}") for size in (2, 1))
-    assert "--parallelism.no-enable-sequence-parallel" in few["settings"]["torchtitan"]["flags"]
-    assert "CUDA_DEVICE_MAX_CONNECTIONS=1" in " ".join(few["settings"]["megatron_lm"]["notes"])
-    assert "fewer micro-batches" in " ".join(few["settings"]["torchtitan"]["notes"])
-    assert "fewer micro-batches" not in " ".join(enough["settings"]["torchtitan"]["notes"])
-    assert "short layers" in " ".join(enough["caveats"])
-    assert "short layers" not in " ".join(estimate(eaves, f"{job} --micro-batch 1 --seq 16384")["caveats"])
+def test_the_winner_leaves_room_for_the_memory_error(eaves):
+    result = estimate(eaves, "llama3-70b --nodes 4 --batch 64 --seq 8192")
+    best, limit = result["layouts"][0], result["memory_limit_bytes"]
+    assert best["tensor_bytes"] < 0.95 * limit
+    assert best["step_low_us"] < best["step_us"] < best["step_high_us"]
+    assert result["tight"]
+    assert all(best["tensor_bytes"] < each["tensor_bytes"] <= limit for each in result["tight"])
 
 
-def test_the_printed_settings_make_the_stages_that_were_priced(eaves):
-    flags = "llama3-8b --batch 32 --seq 4096 --dp 1 --tp 2 --pp 4 --interleave 3 --micro-batch 2 --recompute full"
-    settings = estimate(eaves, flags)["settings"]
-    stages = settings["stage_layers"]
-    assert (len(stages), sum(stages)) == (12, 32)
+def test_what_is_said_to_fit_instead_does(eaves):
+    job = "llama3-70b --batch 16 --seq 4096"
+    remedies = estimate(eaves, job)["remedies"]
+    assert remedies
+    for remedy in remedies:
+        assert estimate(eaves, f"{job} {remedy['change']}")["layouts"][0]["fits"], remedy
 
-    def value(framework, flag):
-        words = shlex.split(settings[framework]["flags"])
-        return words[words.index(flag) + 1]
 
-    layout = value("megatron_lm", "--pipeline-model-parallel-layout")
-    assert (layout[0], layout[-1]) == ("E", "L")
-    assert [int(stage[2:] or len(stage)) for stage in layout[1:-1].split("|")] == stages
-    assert value("megatron_lm", "--recompute-granularity") == "full"
-    assert value("torchtitan", "--training.local_batch_size") == "32"
-    first, last, size = (
-        int(value("torchtitan", f"--parallelism.pipeline_parallel_{name}"))
-        for name in ("first_stage_less_layers", "last_stage_less_layers", "layers_per_stage")
-    )
-    assert -(-(32 + first + last) // size) == 12
-    assert (stages[0] + first, stages[-1] + last) == (size, (32 + first + last) // 12)
+def test_lora_trains_and_keeps_state_for_its_adapters_alone(eaves):
+    flags = "llama3-8b --per-node 1 --batch 1 --seq 512 --recompute none --lora-rank 16"
+    (layout,) = estimate(eaves, flags)["layouts"]
+    sides = 4 * 4096 + 2 * (4096 + 1024) + 3 * (4096 + 14336)
+    assert layout["optimizer_bytes"] == 12 * 32 * 16 * sides
 
-    lines = eaves.run("estimate", *flags.split()).stdout.replace("\\\n", "").splitlines()
-    line = next(line for line in lines if line.startswith("Megatron-LM"))
-    assert shlex.split(line)[1:] == shlex.split(settings["megatron_lm"]["flags"])
+
+def test_fp8_speeds_up_the_layers_only_where_the_gpu_has_it(eaves):
+    job = f"{LLAMA} {LAYOUT} --framework megatron"
+    plain, narrow = (estimate(eaves, flags)["layouts"][0] for flags in (job, f"{job} --fp8 tensor"))
+    assert 0.5 < narrow["forward_us"] / plain["forward_us"] < 0.9
+    refusal = eaves.run("estimate", *f"{job} --fp8 tensor --cluster dgx-a100".split(), status=2).stderr
+    assert "has no FP8 matrix units" in refusal
+
+
+def test_plan_and_estimate_give_a_layout_the_same_time_and_memory(eaves):
+    job = "mixtral-8x7b --nodes 8 --batch 128 --seq 4096 --tp 2 --cp 2 --pp 2 --ep 8 --framework megatron"
+    plan, (layout, *_) = eaves.json("plan", *job.split()), estimate(eaves, job)["layouts"]
+    assert plan["step_us"] == pytest.approx(layout["step_us"])
+    assert plan["peak_bytes"] == pytest.approx(layout["peak_bytes"])
 
 
 def test_a_list_of_node_counts_draws_a_trajectory(eaves, tmp_path):

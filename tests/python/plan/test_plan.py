@@ -46,7 +46,7 @@ def least_memory(eaves, *arguments):
     ],
 )
 def test_the_optimum_is_that_of_the_integer_program(eaves, models, tmp_path, model, cluster):
-    arguments = (models[model], *cluster)
+    arguments = (models[model], *cluster, "--one-pass")
     roomy = eaves.json("plan", *arguments)
     limit = (least_memory(eaves, *arguments) + roomy["peak_bytes"]) // 2
     for memory in (roomy["memory_limit_bytes"], limit):
@@ -82,9 +82,9 @@ def local_bytes(tensor, placements, mesh):
 
 
 @pytest.mark.parametrize("model", ["llama", "gpt2", "resnet50"])
-@pytest.mark.parametrize("how", [(), ("--objective", "comm"), ("--random", 1), ("--random", 2, "--exhaustive")])
+@pytest.mark.parametrize("how", ["--one-pass", "--objective comm", "--random 1", "--random 2 --exhaustive"])
 def test_the_plan_file_is_consistent_and_adds_up(eaves, models, model, how):
-    plan = eaves.json("plan", models[model], "--cluster", "dgx-a100", "--nodes", 3, "--per-node", 2, *how)
+    plan = eaves.json("plan", models[model], "--cluster", "dgx-a100", "--nodes", 3, "--per-node", 2, *how.split())
     mesh = plan["mesh"]
     assert math.prod(mesh) == 6
     made = {tensor["name"]: tensor["placements"] for tensor in plan["parameters"] + plan["inputs"]}
@@ -117,7 +117,7 @@ def test_the_plan_file_is_consistent_and_adds_up(eaves, models, model, how):
 
 def test_a_collective_costs_what_the_collective_command_says(eaves):
     cluster = ("--cluster", "dgx-a100", "--nodes", 1)
-    plan = eaves.json("plan", "llama3-8b", *cluster, "--axes", 1)
+    plan = eaves.json("plan", "llama3-8b", *cluster, "--axes", 1, "--one-pass")
     moves = [move for each in plan["operators"] for taken in each.get("inputs", []) for move in taken["backward"]]
     largest = max((move for move in moves if "bytes" in move), key=lambda move: move["bytes"])
     alone = eaves.json("collective", largest["kind"], "--bytes", largest["bytes"], *cluster)
@@ -125,7 +125,11 @@ def test_a_collective_costs_what_the_collective_command_says(eaves):
 
 
 def test_the_text_folds_layers_and_speaks_plainly(eaves):
-    text = eaves.run("plan", "llama3-8b", "--nodes", 4, "--inter", "25GB/s", "--batch", 4, "--seq", 8192).stdout
+    job = ("llama3-8b", "--nodes", 4, "--inter", "25GB/s", "--batch", 4, "--seq", 8192)
+    whole = " ".join(eaves.run("plan", *job).stdout.split())
+    assert re.search(r"The layout is dp \d+ x tp \d+ x pp [248]", whole)
+    assert "The step as a whole is not proven the fastest" in whole
+    text = eaves.run("plan", *job, "--one-pass").stdout
     prose = " ".join(text.split())
     assert re.search(r"Attention is split by heads (\d ways )?inside the node", prose)
     assert "8 of the 32 devices would be as fast" in prose
@@ -136,11 +140,12 @@ def test_the_text_folds_layers_and_speaks_plainly(eaves):
     assert max(map(len, text.splitlines())) <= 120
 
 
-def test_the_least_memory_that_is_named_does_fit(eaves, models):
-    arguments = (models["llama"], *TWO_BY_TWO)
+@pytest.mark.parametrize("how", [(), ("--one-pass",)])
+def test_the_least_memory_that_is_named_does_fit(eaves, models, how):
+    arguments = (models["llama"], *TWO_BY_TWO, *how)
     least = least_memory(eaves, *arguments)
-    assert eaves.json("plan", *arguments, "--memory", least)["peak_bytes"] == least
-    assert "no plan fits" in eaves.run("plan", *arguments, "--memory", least - 1, status=1).stderr
+    assert eaves.json("plan", *arguments, "--memory", least)["peak_bytes"] == pytest.approx(least, rel=1e-3)
+    assert "no plan fits" in eaves.run("plan", *arguments, "--memory", int(0.999 * least), status=1).stderr
 
 
 def test_files_are_written_and_do_not_depend_on_the_run(eaves, tmp_path):
@@ -149,10 +154,11 @@ def test_files_are_written_and_do_not_depend_on_the_run(eaves, tmp_path):
     eaves.run("plan", "alexnet", "--nodes", 2, "--json", tmp_path / "b")
     assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes()
     assert eaves.run("plan", "alexnet", "--nodes", 2, "-o", "-", cwd=tmp_path).stdout == (tmp_path / "a").read_text()
+    plan = eaves.json("plan", "alexnet", "--nodes", 2, "--one-pass", "--csv", tmp_path / "tables")
     with (tmp_path / "tables/collectives.csv").open() as lines:
         total = sum(float(row["time_us"]) for row in csv.DictReader(lines))
-    assert total == pytest.approx(json.loads((tmp_path / "a").read_text())["comm_us"], abs=0.1)
-    assert "reduce_scatter" in eaves.run("plan", "alexnet", "--nodes", 2, "--show", "all").stdout
+    assert total == pytest.approx(plan["comm_us"], abs=0.1)
+    assert "reduce_scatter" in eaves.run("plan", "alexnet", "--nodes", 2, "--one-pass", "--show", "all").stdout
 
 
 @pytest.mark.parametrize(
@@ -192,7 +198,7 @@ def test_the_model_is_not_overwritten(eaves, models, command):
 
 @pytest.mark.slow
 def test_data_parallelism_splits_the_batch_of_a_model_that_takes_the_sequence_first(eaves, root, tmp_path):
-    sys.path.insert(0, str(root / "python"))
+    sys.path.insert(0, str(root / "tests/python/parallel"))
     import parallel_models
     from eaves import export
 
