@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from eaves.marks import record as record
     from eaves.parallel import PlanError as PlanError
     from eaves.parallel import RankError as RankError
-    from eaves.parallel.module import parallelize as parallelize
+    from eaves.parallel.entry import parallelize as parallelize
 
 # Where each public name lives. Its module is imported on first use. No submodule may have one of these names: once
 # imported, it would take the name's place.
@@ -51,7 +51,7 @@ _HOMES = {
     "record": "eaves.marks",
     "ExportError": "eaves.graphs",
     "export": "eaves.graphs.document",
-    "parallelize": "eaves.parallel.module",
+    "parallelize": "eaves.parallel.entry",
     "PlanError": "eaves.parallel",
     "RankError": "eaves.parallel",
 }

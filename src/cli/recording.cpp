@@ -57,7 +57,7 @@ double modelled_seconds(const RankProfile& rank, const Ceilings& device) {
 /// The device on which the kernels ran. A CPU's is the cluster's own, which has been measured for the same purpose.
 const Ceilings& recorded_device(const Recording& recording, const Cluster& cluster) {
   const RankProfile& rank = recording.profile.ranks.front();
-  if (rank.mean_step.on_gpu() == cluster.device.threads.has_value()) {
+  if (rank.mean_step.on_gpu() == is_of_cpus(cluster)) {
     throw Error(fmt::format(
         "{} ran on a {}, so it says nothing of {}; give a --cluster of its kind, as `eaves cluster --measure` writes",
         recording.path, rank.mean_step.on_gpu() ? "GPU" : "CPU", cluster.device.name));

@@ -14,8 +14,8 @@ constexpr Nanoseconds kLatestEnd = Nanoseconds{1} << 61;
 /// A double holds any duration under a hundred days exactly, so no change means no change.
 [[gnu::always_inline]] inline Nanoseconds changed(Nanoseconds duration, const Effect& effect) {
   const double time = static_cast<double>(duration) * effect.scale + effect.extra;
-  return static_cast<Nanoseconds>(std::min(std::max(time, 0.0), kLongestTask) +
-                                  0.5);  // NOLINT(bugprone-incorrect-roundings)
+  // NOLINTNEXTLINE(bugprone-incorrect-roundings): the time is not negative, and lround is a call.
+  return static_cast<Nanoseconds>(std::min(std::max(time, 0.0), kLongestTask) + 0.5);
 }
 
 /// Two tasks that overlapped on one resource overlap less when they are shorter.

@@ -92,6 +92,10 @@ Cluster ideal_cluster(const Ceilings& device, int nodes, int per_node, double in
 void set_gpu(Cluster& cluster, std::string_view gpu);
 /// Uses the first `per_node` devices of each node, with the NICs that they reach.
 void set_per_node(Cluster& cluster, int per_node);
+inline bool is_of_cpus(const Cluster& cluster) {
+  return cluster.device.threads || (cluster.backend == Backend::Gloo && cluster.device.architecture.empty());
+}
+
 /// How many consecutive devices the fast links join: a node's, or more in an NVLink domain. A job takes equally many
 /// nodes from each domain, so 256 devices use 64 of each rack's 72.
 int linked_devices(const Cluster& cluster);

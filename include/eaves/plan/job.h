@@ -79,6 +79,8 @@ struct TrainingJob {
   Routing routing = Routing::Dropless;
   bool compiled = false;
   Measurements measured;
+  /// It runs under `eaves.parallelize`: only what that can run is offered, at what it really does.
+  bool attached = false;
 
   /// Whether neighbouring elementwise operators run as one kernel.
   [[nodiscard]] bool fuses() const { return compiled || trainer == Trainer::Megatron; }

@@ -10,6 +10,7 @@
 
 #include "eaves/estimate/estimate.h"
 #include "eaves/hardware/cluster.h"
+#include "eaves/plan/attachment.h"
 #include "eaves/plan/optimizer.h"
 #include "eaves/plan/plan.h"
 #include "eaves/solver/solver.h"
@@ -84,6 +85,9 @@ struct Planning {
   std::vector<std::string> warnings;
   /// If set, the plan's operators are those of one micro-batch of every replica, on one pipeline stage's devices.
   std::optional<LaidOut> laid_out;
+  /// What `eaves.parallelize` runs of a whole job. For a module it is the plan itself, and for a config the fastest
+  /// layout that can be run.
+  std::optional<Attachment> attachment;
 };
 
 /// The fastest layout for a job, with each operator's strategy chosen freely where that is faster. It is never slower
@@ -91,7 +95,7 @@ struct Planning {
 /// memory and optimizer count. Throws UsageError if `choices` leave no layout, and Error if none fits.
 Planning plan_job(const TrainingJob& job, const Cluster& cluster, const LayoutChoices& choices, PlanRequest request);
 
-/// The best strategies for one pass over the whole batch, with no overlap: what `eaves.parallelize` runs.
+/// The best strategies for one pass over the whole batch, with no overlap. `eaves.parallelize` runs them as a graph.
 /// Throws Error, with the least memory that would do, when no plan fits.
 Planning find_plan(const Graph& graph, const Cluster& cluster, const PlanRequest& request);
 

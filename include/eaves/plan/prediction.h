@@ -63,7 +63,7 @@ struct Prediction {
   bool fits = true;
   double mfu = 0;            ///< The model's matrix FLOPs, without recomputation, over what the devices could do.
   double traffic_bytes = 0;  ///< Compulsory memory traffic of a step, on all the devices together.
-  bool has_room = true;      ///< It would still fit if its tensors were larger by `memory_margin`.
+  bool has_room = true;      ///< It would still fit, with the allocator's cache, if it were larger by `memory_margin`.
   Traffic sent;              ///< By the busiest device.
 };
 

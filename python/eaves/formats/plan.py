@@ -27,6 +27,54 @@ class Totals(Record):
     fits: bool
 
 
+class StyledModule(Record):
+    """The modules that tensor parallelism splits."""
+
+    #: Its path.
+    module: str
+    #: By output features (`column`), by input features (`row`), or by `vocabulary`.
+    style: str
+
+
+class Runtime(Record):
+    """What `eaves.parallelize` attaches to the module. Without it, a runnable plan runs as a traced graph."""
+
+    #: The layout that runs. For a config it may be slower than the plan's own.
+    layout: Layout
+    #: What a device sends in a step.
+    comm_bytes: int
+    #: Whether the names are those that Hugging Face's model is expected to have.
+    from_config: bool
+    #: The modules that are sharded, recomputed and dealt to stages.
+    layers: list[str]
+    #: How many of them each stage has.
+    stage_layers: list[int]
+    #: The last dimension of what passes from layer to layer.
+    width: int
+    #: Those that only a pipeline's first stage reads.
+    first_parameters: list[str]
+    #: Those that only its last stage reads.
+    last_parameters: list[str]
+    #: The modules that tensor parallelism splits.
+    styles: Table[StyledModule]
+    #: The dimension of the first input that is the batch.
+    batch_dim: int
+    #: The inputs that are not split by batch.
+    whole_inputs: list[str]
+    #: Where each result has a split batch, or -1.
+    output_dims: list[int]
+    #: Whether a sum over the batch is part of the loss.
+    sums: bool
+    #: Whether a part of the module sees the whole batch, with `styles` over the `dp` devices.
+    gathers: bool
+    #: The modules whose results are gathered for that part.
+    gathered_after: list[str]
+    #: The parameters of that part.
+    whole_batch_parameters: list[str]
+    #: The collectives between replicas that go inside the nodes and then across them.
+    hierarchical: list[str]
+
+
 class TimeByCause(Record):
     """The step, by cause."""
 
@@ -245,6 +293,8 @@ class Plan(Totals, Document):
     usual_step_us: Omittable[float]
     #: The parameters that one token goes through.
     active_parameter_count: Omittable[int]
+    #: What `eaves.parallelize` attaches to the module. Without it, a runnable plan runs as a traced graph.
+    runtime: Omittable[Runtime]
     #: What was minimised: `time`, `comm` or `volume`.
     objective: str
     #: The step if weights and gradients were sent while the devices compute.

@@ -116,8 +116,8 @@ def _decode(fields: dict[str, Any]) -> Any:
     return float(fields["__float__"]) if fields.keys() == {"__float__"} else inert_fields(fields)
 
 
-def function_of_config(path: str, devices: int) -> Callable[..., Any]:
-    """What a user would have written as `file.py:function`."""
+def function_of_config(path: str, devices: int, as_trained: bool = False) -> Callable[..., Any]:
+    """What a user would have written as `file.py:function`. Unless `as_trained`, its attention is simplified."""
     fields = json.loads(Path(path).read_bytes(), object_hook=_decode)
     kind = fields["model_type"]
     if kind not in transformers.CONFIG_MAPPING:
@@ -130,11 +130,16 @@ def function_of_config(path: str, devices: int) -> Callable[..., Any]:
     fields |= {key: 0.0 for key in fields if key.endswith("layerdrop")}
     config = transformers.CONFIG_MAPPING[kind].from_dict({**fields, "use_cache": False, "output_attentions": False})
     model_class = _class_of(config)
-    print(f"eaves: tracing {model_class.__name__} of transformers {transformers.__version__}", file=sys.stderr)
+    verb = "building" if as_trained else "tracing"
+    print(
+        f"eaves: {verb} {model_class.__name__} of transformers {transformers.__version__}",
+        file=sys.stderr,
+    )
 
     def function(batch: int | None = None, seq: int | None = None) -> tuple[nn.Module, dict[str, Tensor]]:
         module = model_class(copy.deepcopy(config))
-        _fuse_attention(module)
+        if not as_trained:
+            _fuse_attention(module)
         return module, _example(module, devices, batch, seq)
 
     return function

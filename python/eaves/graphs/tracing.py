@@ -78,7 +78,7 @@ def _take_apart(tree: Any) -> tuple[list[torch.Tensor], Structure]:
     return tensors, Structure(spec, [... if isinstance(leaf, torch.Tensor) else leaf for leaf in leaves])
 
 
-def _input_names(args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[str]:
+def input_names(args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[str]:
     names = []
     for key, value in [*((f"input_{index}", each) for index, each in enumerate(args)), *kwargs.items()]:
         count = len(_take_apart(value)[0])
@@ -188,7 +188,7 @@ def trace(module: torch.nn.Module, inputs: Any) -> Traced:
     for name in seen.custom_backwards:
         warnings.warn(f"{name} has its own backward, but the graph differentiates its forward instead", stacklevel=4)
 
-    given = iter(Source("input", name, each) for name, each in zip(_input_names(args, kwargs), examples))
+    given = iter(Source("input", name, each) for name, each in zip(input_names(args, kwargs), examples))
     sources = []
     for index, spec in enumerate(program.graph_signature.input_specs):
         target = spec.target or ""

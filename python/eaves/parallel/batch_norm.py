@@ -1,22 +1,13 @@
-"""Batch normalisation on shards, with the statistics of the whole batch and running statistics that stay whole.
-
-Those are written through `data`, unseen by autograd as the kernel's own writes are: another call may have saved them.
-"""
+"""Batch normalisation of a part of the batch, with the statistics of all of it."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
-
-from eaves.parallel import PlanError
-from eaves.parallel.operators import LocalCall
-from eaves.parallel.plan import Move, axes_with
-from eaves.parallel.routes import Route, follow
 
 AddUp = Callable[[Tensor], Tensor]
 
@@ -65,60 +56,21 @@ class _Normalize(torch.autograd.Function):
         return *(each if needed else None for each, needed in wanted), None, None, None, None
 
 
-def _over_whole_batch(call: LocalCall, move: Move) -> Callable[..., Tensor]:
-    shape = call.arguments["input"].shape
-    count = shape[0] * math.prod(shape[2:])
-    world, group = call.mesh.world, call.mesh.group(move.axes, move.hierarchical)
+def normalize_part(add_up: AddUp, share: float, count: int, **named: Any) -> Any:
+    """`named` are batch_norm's arguments, with `share` of the samples. A channel has `count` numbers on all the ranks.
 
-    def add_up(sums: Tensor) -> Tensor:
-        return world.run(group.all_reduce(sums.view(-1))).view(2, -1)
-
-    def normalize(**named: Any) -> Any:
-        source, momentum = named["input"], named["momentum"]
-        dtype = torch.promote_types(source.dtype, torch.float32)
-        with torch.no_grad():
-            variance, mean = torch.var_mean(source.to(dtype), _other_dims(source), correction=0)
-            # In double precision, because the mean's square is taken away again.
-            variance, mean = variance.double(), mean.double()
-            share = source.shape[0] / shape[0]
-            mean, square = add_up(torch.stack([mean, variance + mean * mean]) * share)
-            variance = (square - mean * mean).clamp_min(0)
-            for key, now in (("running_mean", mean), ("running_var", variance * count / (count - 1))):
-                if named[key] is not None:
-                    named[key].data.lerp_(now.to(named[key].dtype), momentum)
-            inverse = (variance + named["eps"]).rsqrt()
-        return _Normalize.apply(
-            source, named["weight"], named["bias"], mean.to(dtype), inverse.to(dtype), count, add_up
-        )
-
-    return normalize
-
-
-def _keep_running_statistics_whole(call: LocalCall) -> None:
-    running = call.arguments["running_mean"]
-    if running is None or "S0" not in running.placements:
-        return
-    mesh, function = call.mesh, call.function
-    hierarchical = any(move.hierarchical for move in call.statistics if move.kind == "all_gather")
-    gather = Move("all_gather", axes_with(running.placements, "S0"), "S1", "R", hierarchical)
-    ends = tuple("S1" if each == "S0" else "R" for each in running.placements), ("R",) * len(mesh.sizes)
-    route = Route(mesh, [gather], (2, *running.shape), ends)
-
-    def normalize(all_means: Tensor, all_variances: Tensor, **named: Any) -> Any:
-        own = torch.stack([named["running_mean"], named["running_var"]])
-        result = function(**{**named, "running_mean": own[0].data, "running_var": own[1].data})
-        all_means.data[:], all_variances.data[:] = follow(mesh, route, own)
-        return result
-
-    call.function = normalize
-    call.arguments.update(all_means=running.whole, all_variances=call.arguments["running_var"].whole)
-
-
-def batch_norm(call: LocalCall) -> None:
-    if not call.arguments["training"]:
-        return
-    if "S0" in call.arguments["input"].placements:
-        if not call.statistics or call.statistics[0].kind != "all_reduce":
-            raise PlanError("the plan was made with a batch normalisation in evaluation mode, and now it is training")
-        call.function = _over_whole_batch(call, call.statistics[0])
-    _keep_running_statistics_whole(call)
+    Running statistics are written through `data`, unseen by autograd as the kernel's own writes are.
+    """
+    source, momentum = named["input"], named["momentum"]
+    dtype = torch.promote_types(source.dtype, torch.float32)
+    with torch.no_grad():
+        variance, mean = torch.var_mean(source.to(dtype), _other_dims(source), correction=0)
+        # In double precision, because the mean's square is taken away again.
+        variance, mean = variance.double(), mean.double()
+        mean, square = add_up(torch.stack([mean, variance + mean * mean]) * share)
+        variance = (square - mean * mean).clamp_min(0)
+        for key, now in (("running_mean", mean), ("running_var", variance * count / (count - 1))):
+            if named[key] is not None:
+                named[key].data.lerp_(now.to(named[key].dtype), momentum)
+        inverse = (variance + named["eps"]).rsqrt()
+    return _Normalize.apply(source, named["weight"], named["bias"], mean.to(dtype), inverse.to(dtype), count, add_up)

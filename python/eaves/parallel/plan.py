@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import json
 import math
 import os
@@ -90,6 +91,47 @@ class Operator:
 
 
 @dataclass(frozen=True)
+class Runtime:
+    """A plan's `runtime`, with its layout's keys beside its own."""
+
+    dp: int
+    tp: int
+    pp: int
+    cp: int
+    ep: int
+    shard: int
+    zero: int
+    micro_batch: int
+    micro_batches: int
+    interleave: int
+    recompute: str
+    sequence_parallel: bool
+    step_us: float
+    tensor_bytes: float
+    comm_bytes: float
+    from_config: bool
+    layers: tuple[str, ...]
+    stage_layers: tuple[int, ...]
+    width: int
+    first_parameters: tuple[str, ...]
+    last_parameters: tuple[str, ...]
+    styles: tuple[tuple[str, str], ...]
+    batch_dim: int
+    whole_inputs: tuple[str, ...]
+    output_dims: tuple[int, ...]
+    sums: bool
+    gathers: bool
+    gathered_after: tuple[str, ...]
+    whole_batch_parameters: tuple[str, ...]
+    hierarchical: tuple[str, ...]
+
+    @property
+    def in_parts(self) -> bool:
+        """Whether a call runs several micro-batches, forward and backward."""
+        return self.micro_batches > 1 or self.pp > 1
+
+
+@dataclass(frozen=True)
 class Plan:
     source: str  # What messages call it.
     model: str
@@ -102,9 +144,12 @@ class Plan:
     parameters: tuple[Placed, ...]
     operators: tuple[Operator, ...]
     outputs: tuple[Taken, ...]
+    runtime: Runtime | None = None  # Without it, the plan runs as a traced graph.
 
     @property
     def devices(self) -> int:
+        if (own := self.runtime) is not None:
+            return own.dp * own.tp * own.pp * own.cp
         return math.prod(self.mesh)
 
     def collectives(self) -> Iterator[Move]:
@@ -163,6 +208,16 @@ class _Reader:
             () if whole else tuple(map(self.move, item["statistics"])),
         )
 
+    @staticmethod
+    def runtime(item: Mapping[str, Any]) -> Runtime:
+        found = {**item["layout"], **item, "styles": [(each["module"], each["style"]) for each in item["styles"]]}
+        own = {field.name: found[field.name] for field in dataclasses.fields(Runtime)}
+        for key in ("dp", "tp", "pp", "cp", "ep", "shard", "micro_batch", "micro_batches", "interleave"):
+            if not isinstance(own[key], int) or own[key] < 1:
+                raise ValueError(f"its {key} is {own[key]!r}")
+        fields: dict[str, Any] = {key: tuple(each) if isinstance(each, list) else each for key, each in own.items()}
+        return Runtime(**fields)
+
     def plan(self, document: Mapping[str, Any], source: str) -> Plan:
         return Plan(
             source,
@@ -176,6 +231,7 @@ class _Reader:
             tuple(map(self.placed, document["parameters"])),
             tuple(map(self.operator, document["operators"])),
             tuple(map(self.taken, document["outputs"])),
+            self.runtime(document["runtime"]) if document.get("runtime") else None,
         )
 
 
@@ -208,10 +264,15 @@ def read_plan(plan: str | os.PathLike[str] | Mapping[str, Any] | Record | Plan) 
                 f"{source}: {FORMAT} version {document['version']} is newer than this eaves reads ({VERSION}); "
                 "upgrade eaves"
             )
+        if not document["model"]["runnable"] and document.get("layout"):
+            raise PlanError(
+                f"{source} is an estimate only: its layout, its --framework or its --fp8 is one that parallelize "
+                "cannot run. Plan again without those flags"
+            )
         if not document["model"]["runnable"]:
             raise PlanError(
                 f"{source} was made from a description of {document['model']['name']}, and is an estimate only; to "
-                "run one, plan from FILE.py:FUNCTION or from a graph saved by eaves.export"
+                "run one, plan from a config without --one-pass, from FILE.py:FUNCTION or from a saved graph"
             )
         return _Reader(document["mesh"]).plan(document, source)
     except KeyError as error:

@@ -14,7 +14,7 @@ from eaves.parallel.collectives import World
 from eaves.parallel.plan import Plan
 
 _world: World | None = None
-_device_meshes: dict[tuple[int, ...], DeviceMesh] = {}
+_device_meshes: dict[tuple[tuple[int, ...], tuple[str, ...] | None], DeviceMesh] = {}
 
 
 def check_world_size(plan: Plan) -> None:
@@ -62,7 +62,7 @@ def join(device: torch.device, timeout: float) -> World:
     return _world
 
 
-def device_mesh(world: World, sizes: tuple[int, ...]) -> DeviceMesh:
-    if sizes not in _device_meshes:
-        _device_meshes[sizes] = init_device_mesh(world.device.type, sizes or (1,))
-    return _device_meshes[sizes]
+def device_mesh(world: World, sizes: tuple[int, ...], names: tuple[str, ...] | None = None) -> DeviceMesh:
+    if (sizes, names) not in _device_meshes:
+        _device_meshes[sizes, names] = init_device_mesh(world.device.type, sizes or (1,), mesh_dim_names=names)
+    return _device_meshes[sizes, names]

@@ -15,6 +15,26 @@ if TYPE_CHECKING:
     from eaves.parallel.plan import Plan
 
 
+def _build_from_config(path: str, plan: Plan, flags: dict[str, Any]) -> tuple[Any, Any]:
+    """Hugging Face's model, with random weights and tokens."""
+    command.require("transformers", "transformers")
+    import torch
+
+    from eaves.graphs.builders import build
+    from eaves.graphs.configs import function_of_config
+
+    own, shape = plan.runtime, plan.inputs[0].shape
+    batch = own.dp * own.micro_batch * own.micro_batches if own is not None and own.from_config else shape[0]
+    planned = {"batch": batch, "seq": shape[1] if len(shape) == 2 else None, "dtype": plan.dtype}
+    sizes: dict[str, Any] = {key: each or planned[key] for key, each in flags.items()}
+    module, inputs = build(function_of_config(path, plan.devices, as_trained=True), **sizes)
+    if "input_ids" in inputs:
+        inputs["input_ids"] = torch.randint_like(inputs["input_ids"], module.config.vocab_size)  # type: ignore[union-attr, call-overload]
+        if "labels" in inputs and inputs["labels"].shape == inputs["input_ids"].shape:
+            inputs["labels"] = inputs["input_ids"]
+    return module, inputs
+
+
 def _build_as_planned(options: argparse.Namespace, plan: Plan) -> tuple[Any, Any]:
     """With the plan's batch, sequence length and type, where no flag gives them and the function's own differ."""
     import torch
@@ -22,8 +42,10 @@ def _build_as_planned(options: argparse.Namespace, plan: Plan) -> tuple[Any, Any
 
     from eaves.graphs.builders import DTYPES, build, find_function
 
-    function = find_function(options.model)
     flags = {"batch": options.batch, "seq": options.seq, "dtype": options.dtype}
+    if ".py:" not in options.model:
+        return _build_from_config(options.model, plan, flags)
+    function = find_function(options.model)
     module, inputs = build(function, **flags)
     wanted = dict(flags)
 
@@ -59,35 +81,41 @@ def _verify(options: argparse.Namespace) -> dict[str, Any]:
     from torch.utils import _pytree as pytree
 
     from eaves.graphs.tracing import call_arguments
-    from eaves.parallel.guards import check_hooks
-    from eaves.parallel.matching import check_inputs, check_parameters, match
+    from eaves.parallel.graph.guards import check_hooks
+    from eaves.parallel.graph.matching import check_inputs, match
+    from eaves.parallel.graph.traces import signature, trace_call
+    from eaves.parallel.parameters import check_parameter_hooks, check_parameters
     from eaves.parallel.plan import read_plan
-    from eaves.parallel.traces import signature, trace_call
-    from eaves.verify.comparison import compare, predicted_bytes
+    from eaves.verify.comparison import compare, predicted_bytes, trained_types
     from eaves.verify.ranks import run_ranks
 
     plan = read_plan(options.plan)
     if options.device == "cuda" and torch.cuda.device_count() < plan.devices:
         raise PlanError(f"the plan needs {plan.devices} GPUs, and this machine has {torch.cuda.device_count()}")
     module, inputs = _build_as_planned(options, plan)
-    check_parameters(module, plan)
-    check_hooks(dict(module.named_modules()), dict(module.named_parameters()))
     for name, tensor in (*module.named_parameters(), *module.named_buffers()):
         if tensor.device.type != "cpu":
             raise PlanError(f"the function must build the module on the CPU, and {name} is on {tensor.device}")
     if not module.training:
         module.train()
-    key, tensors = signature(module.modules(), module.parameters(), call_arguments(inputs))
-    check_inputs(tensors, plan)
-    trace = trace_call(module, *call_arguments(inputs))
-    match(trace.captured, plan, trace.parameters, training=True)
-    made = pytree.tree_leaves([node.meta.get("val") for node in trace.captured.graph.nodes])
-    trained = {each.dtype for each in made if isinstance(each, torch.Tensor) and each.requires_grad}
+    traces = {}
+    if plan.runtime is None:
+        check_parameters(module, plan)
+        check_hooks(dict(module.named_modules()), dict(module.named_parameters()))
+        key, tensors = signature(module.modules(), module.parameters(), call_arguments(inputs))
+        check_inputs(tensors, plan)
+        trace = traces[key] = trace_call(module, *call_arguments(inputs))
+        match(trace.captured, plan, trace.parameters, training=True)
+        made = pytree.tree_leaves([node.meta.get("val") for node in trace.captured.graph.nodes])
+        trained = {each.dtype for each in made if isinstance(each, torch.Tensor) and each.requires_grad}
+    else:
+        check_parameter_hooks(dict(module.named_parameters()))
+        trained = trained_types(module, inputs)
     if not trained:
         raise PlanError("the module has nothing to train")
 
     def on_each_rank() -> dict[str, Any]:
-        found = compare(module, inputs, plan, options.steps, {key: trace}, options.device, options.timeout)
+        found = compare(module, inputs, plan, options.steps, traces, options.device, options.timeout)
         # JSON has no infinity.
         return {
             k: min(v, sys.float_info.max) if k.endswith("error") else v for k, v in dataclasses.asdict(found).items()

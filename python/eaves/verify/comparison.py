@@ -6,6 +6,8 @@ import contextlib
 import copy
 import math
 import operator
+import random
+import re
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,19 +16,23 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
-from torch.distributed.tensor import DTensor
+from torch.distributed.distributed_c10d import _resolve_process_group
+from torch.distributed.tensor import DTensor, distribute_tensor
+from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from eaves.graphs.emitter import aten, bind
 from eaves.graphs.tracing import call_arguments
 from eaves.parallel import startup
+from eaves.parallel.entry import DEFAULT_TIMEOUT_SECONDS, parallelize
+from eaves.parallel.graph.traces import Trace
 from eaves.parallel.mesh import Mesh
-from eaves.parallel.module import DEFAULT_TIMEOUT_SECONDS, parallelize
 from eaves.parallel.plan import Plan
-from eaves.parallel.traces import Trace
 
 LEARNING_RATE = 0.01
+LARGEST_CHECK_BYTES = 1024  # The ranks compare their inputs in messages as small as this.
+COLLECTIVE = re.compile(r"_c10d_functional::(all_|reduce_scatter)")
 
 
 @dataclass
@@ -44,6 +50,8 @@ class Comparison:
 
 def predicted_bytes(plan: Plan) -> float:
     """The plan's own count, except that NCCL's trees and switches are taken as the rings that run here."""
+    if plan.runtime is not None:
+        return plan.runtime.comm_bytes
     total = 0.0
     for move in plan.collectives():
         members = math.prod(plan.mesh[axis] for axis in move.axes)
@@ -80,16 +88,22 @@ class _Observer(TorchDispatchMode):
 
     def _count(self, name: str, args: Any) -> None:
         leaves = pytree.tree_leaves(args)
-        group = dist.ProcessGroup.unbox(next(each for each in leaves if isinstance(each, torch.ScriptObject)))
-        if group is dist.group.WORLD:  # The ranks compare their inputs. A plan's collectives have their own groups.
+        size = max((each.nbytes for each in leaves if isinstance(each, Tensor)), default=0)
+        if name.startswith("c10d"):
+            group = dist.ProcessGroup.unbox(next(each for each in leaves if isinstance(each, torch.ScriptObject)))
+        else:  # DTensor's take the group's name, and do not take their result.
+            group = args[-1] if isinstance(args[-1], dist.ProcessGroup) else _resolve_process_group(args[-1])
+            size *= group.size() if "all_gather" in name else 1
+        if "recv" in name or (group is dist.group.WORLD and size <= LARGEST_CHECK_BYTES):
             return
-        members = group.size()
-        size = max(each.nbytes for each in leaves if isinstance(each, Tensor))
-        self.sent_bytes += (2 if "allreduce" in name else 1) * size * (members - 1) / members
+        share = 1 if "send" in name else (group.size() - 1) / group.size()
+        self.sent_bytes += (2 if "allreduce" in name.replace("_", "") else 1) * size * share
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if func.namespace == "c10d":
+        if DTensor in types:  # It comes back here with its local tensors and its collectives.
+            return NotImplemented
+        if func.namespace == "c10d" or COLLECTIVE.match(func.name()):
             self._count(func.name(), args)
         # A shard's mask cannot be the same as its part of a whole one, so each mask is replaced by its mean.
         elif func is aten.bernoulli_.float:
@@ -101,6 +115,27 @@ class _Observer(TorchDispatchMode):
         elif torch.Tag.nondeterministic_seeded in func.tags:  # No plan splits these.
             torch.manual_seed(0)
         return func(*args, **kwargs)
+
+
+class _Types(TorchFunctionMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.seen: set[torch.dtype] = set()
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **kwargs or {})
+        if isinstance(result, Tensor) and result.requires_grad:
+            self.seen.add(result.dtype)
+        return result
+
+
+def trained_types(module: nn.Module, inputs: Any) -> set[torch.dtype]:
+    """Of the tensors that gradients flow through. A model in fp64 may still compute its loss in fp32."""
+    args, kwargs = call_arguments(inputs)
+    spare = copy.deepcopy(module)
+    with _Types() as types:
+        spare(*args, **kwargs)
+    return types.seen
 
 
 def _loss_of(outputs: Any) -> Tensor:
@@ -172,34 +207,44 @@ def compare(
     mesh = Mesh(world, plan.mesh, plan.per_node)
     args, kwargs = pytree.tree_map_only(Tensor, lambda each: each.to(world.device), call_arguments(inputs))
     plain = None
+    likes = {name: each.to("meta") for name, each in module.named_parameters()}
     if world.rank == 0:
         module, plain = copy.deepcopy(module), module.to(world.device)
     model = parallelize(module, plan, device=world.device, gather_outputs=False, timeout=timeout)
-    model.traces = traces
+    if plan.runtime is None:
+        model.traces = traces
+    held, placements = dict(model.named_parameters()), {each.name: each.placements for each in plan.parameters}
+
+    def own_part(whole: Tensor, name: str) -> Tensor:
+        if plan.runtime is None:
+            return mesh.shard(whole, placements[name])
+        return _local(distribute_tensor(whole, held[name].device_mesh, held[name].placements, src_data_rank=None))
 
     def from_rank_0(tensor: Tensor | None, like: Tensor) -> Tensor:
         return world.broadcast(torch.empty(like.shape, dtype=like.dtype) if tensor is None else tensor)
 
     result = Comparison()
     for step in range(steps):
+        random.seed(step)
         loss, observer = _step(model, args, kwargs)
+        random.seed(step)
         result.sent_bytes, result.socket_bytes = observer.sent_bytes, observer.socket_bytes if world.is_gloo else None
         right = from_rank_0(None if plain is None else _step(plain, args, kwargs)[0], loss)
         result.loss = float(right) if step == 0 else result.loss
         result.loss_error = max(result.loss_error, _relative(_largest(loss - right), _largest(right)))
 
-        differences, scale = {}, 0.0
-        for planned in plan.parameters:
-            parameter = model.get_parameter(planned.name)
-            right = from_rank_0(None if plain is None else _gradient_of(plain.get_parameter(planned.name)), parameter)
-            differences[planned.name] = _largest(_gradient_of(parameter) - mesh.shard(right, planned.placements))
+        differences, scale = {"": 0.0}, 0.0
+        for name, like in likes.items():
+            right = from_rank_0(None if plain is None else _gradient_of(plain.get_parameter(name)), like)
             scale = max(scale, _largest(right))
             # Clipped, so that a steep loss does not send the weights off to infinity. On the shards themselves:
             # DTensor's first call for each shape takes far longer than a small model's step.
             update = LEARNING_RATE * right.clamp(-1, 1) if right.is_floating_point() else torch.zeros_like(right)
-            _local(parameter).detach().sub_(mesh.shard(update, planned.placements))
+            if name in held:  # Otherwise it is on another stage.
+                differences[name] = _largest(_gradient_of(held[name]) - own_part(right, name))
+                _local(held[name]).detach().sub_(own_part(update, name))
             if plain is not None:
-                plain.get_parameter(planned.name).detach().sub_(update)
+                plain.get_parameter(name).detach().sub_(update)
         worst = max(differences, key=differences.__getitem__)
         if _relative(differences[worst], scale) > result.gradient_error:
             result.gradient_error, result.worst_gradient = _relative(differences[worst], scale), worst

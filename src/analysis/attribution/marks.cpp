@@ -134,14 +134,15 @@ void Marks::mark_graph_breaks(Index region) {
 }
 
 void Marks::mark_loss(Index loss) {
-  constexpr Index kFarthest = 96;
+  constexpr Index kLongestLoss = 96;
   const auto is_aten = [&](Index event) { return event != kNone && calls_.name(event).starts_with("aten::"); };
   Index first = loss;
-  for (Index index = loss; index-- > 0 && loss - index <= kFarthest && first == loss;) {
+  for (Index index = loss; index > 0 && loss - index < kLongestLoss && first == loss;) {
+    --index;
     if (calls_.event(index).thread != calls_.event(loss).thread) break;
     if (calls_.info(index).op.family == ops::Family::Contraction) first = index;
   }
-  while (is_aten(calls_.event(first).parent) && loss - first <= kFarthest) first = calls_.event(first).parent;
+  while (is_aten(calls_.event(first).parent) && loss - first <= kLongestLoss) first = calls_.event(first).parent;
   for (Index index = first, end = calls_.end_of(loss); index < end; ++index) {
     if (!is_label(calls_[index].role)) add(index, mark::kLoss);
   }

@@ -73,13 +73,14 @@ plan::Planning planning_from(const Invocation& invocation, const plan::PlanReque
   apply_cluster_flags(invocation, cluster);
   const plan::TrainingJob job = job_from(invocation, cluster, recording);
   const Progress progress("planning");
-  // A module's plan is one that eaves.parallelize can run.
-  if (one_pass || (job.graph.exported && !job_flag)) return plan::find_plan(job.graph, cluster, request);
+  if (one_pass) return plan::find_plan(job.graph, cluster, request);
   try {
     return plan::plan_job(job, cluster, choices, request);
   } catch (const UsageError&) {
-    if (job_flag || recording) throw;
-  } catch (const Error&) {
+    if (job_flag || recording || job.graph.exported) throw;
+  } catch (const Error& error) {
+    if (job.graph.exported && !job_flag)
+      throw Error(std::string(error.what()) + "\n--one-pass can split operators in more ways");
     if (job_flag || recording || job.config) throw;
   }
   // Operators can be split in more ways than any layout, and so may suit a batch or a memory that none does.
@@ -121,7 +122,7 @@ Command plan_command() {
        "the algorithm across nodes: best (the default), flat or hierarchical",
        {"best", "flat", "hierarchical"}},
       {"--one-pass", "",
-       "plan one pass over the whole batch, with no pipeline, accumulation or overlap, as for a module"},
+       "split each operator of one pass freely, with no pipeline or overlap; it runs as a traced graph"},
       {"--axes", "N", "the maximum number of device mesh dimensions (default 3)"},
       {"--effort", "N", "do N times the default search work, to get closer to the optimum"},
       {"--exhaustive", "", "also search the sharding of each view and cheap operator separately; much slower"},

@@ -1,5 +1,7 @@
 #include <fmt/core.h>
+
 #include <unistd.h>
+#include <filesystem>
 
 #include <cmath>
 
@@ -62,8 +64,13 @@ void check_plan(const Invocation& invocation, const plan::VerifyRequest& request
 
 plan::VerifyRequest verify_request(const Invocation& invocation) {
   plan::VerifyRequest request{.model = model_from(invocation, 1), .plan_file = invocation.value("--plan").value_or("")};
-  if (!contains(request.model.model, ".py:")) {
-    throw UsageError(fmt::format("verify runs a module, so MODEL is file.py:function; not '{}'", request.model.model));
+  std::error_code ignored;
+  if (const auto config = std::filesystem::path(request.model.model) / "config.json";
+      std::filesystem::exists(config, ignored))
+    request.model.model = config.string();
+  if (!contains(request.model.model, ".py:") && !request.model.model.ends_with(".json")) {
+    throw UsageError(fmt::format(
+        "verify runs a module, so MODEL is file.py:function or a Hugging Face config; not '{}'", request.model.model));
   }
   if (request.plan_file.empty()) throw UsageError("--plan FILE is needed; `eaves plan MODEL -o FILE` writes one");
   request.steps = invocation.integer("--steps", request.steps, 2);

@@ -36,17 +36,18 @@ void place_holders(const Program& program, Sharding& sharding) {
 
 class Splitter {
  public:
-  Splitter(const Outline& outline, int cp, int tp, bool sequence_parallel)
+  Splitter(const Outline& outline, int cp, int tp, bool sequence_parallel, bool by_modules)
       : outline_(outline),
         ways_(tp),
         by_sequence_(sequence_parallel),
+        by_modules_(by_modules),
         sharding_{.mesh = {{cp, tp}}, .strategies = std::vector<Strategy>(outline.program.sites.size())},
         feature_dims_(outline.tensors.size(), kUnsplit) {}
 
-  Sharding run() && {
+  Sharding run(const std::vector<bool>& skipped = {}) && {
     for (std::size_t index = 0; index < outline_.program.sites.size(); ++index) {
       const int node = outline_.program.sites[index].node;
-      if (node < 0) continue;
+      if (node < 0 || (!skipped.empty() && skipped[node])) continue;
       auto& axes = sharding_.strategies[index].factors.axes;
       if (sharding_.mesh.sizes[kContextAxis] > 1) axes[kContextAxis] = tokens_of(outline_.nodes[node]);
       if (ways_ > 1) axes[kTensorAxis] = tensor_factor(node);
@@ -66,12 +67,17 @@ class Splitter {
     const NodeFacts& facts = outline_.nodes[node];
     if (facts.routed) return tokens_of(facts);
     std::optional<int> factor = factor_to_follow(node);
+    // All of it is one function of PyTorch's, which takes no split weights.
+    if (by_modules_ && outline_.graph->nodes[node].module_type == "MultiheadAttention") {
+      if (by_sequence_) sharding_.refusal = "nn.MultiheadAttention cannot take a split sequence";
+      return kReplicated;
+    }
     if (facts.operation.model.family == ops::Family::Attention) factor = heads_of(facts.operation);
-    if (facts.attention && !factor && sharding_.refusal.empty()) {
+    if (facts.attention && !factor && !(by_modules_ && facts.scores && !by_sequence_) && sharding_.refusal.empty()) {
       sharding_.refusal = fmt::format("the attention in {} cannot be split {} ways by heads",
                                       outline_.graph->nodes[node].module, ways_);
     }
-    if (!factor) factor = factor_of_weight(node);
+    if (!factor && (!by_modules_ || takes_style(outline_, node))) factor = factor_of_weight(node);
     if (!factor) return by_sequence_ ? tokens_of(facts) : kReplicated;
     for (const Port& port : facts.operation.outputs) {
       if (const std::optional<Cut> dim = dimension_cut(facts.operation, port, {*factor}))
@@ -110,7 +116,7 @@ class Splitter {
       const ops::Product& dim = port.dims[feature_dims_[port.value]];
       if (outline_.nodes[node].loss) return dim.front();
       const std::optional<int> factor = splittable_in(operation, dim);
-      if (!factor || (found && found != factor)) return std::nullopt;
+      if (!factor || (by_modules_ && factor != dim.front()) || (found && found != factor)) return std::nullopt;
       found = factor;
     }
     // The residual stream stays whole.
@@ -152,14 +158,37 @@ class Splitter {
   const Outline& outline_;
   int ways_;
   bool by_sequence_;
+  bool by_modules_;
   Sharding sharding_;
   std::vector<int> feature_dims_;  // For each value, the dimension that tensor parallelism splits.
 };
 
 }  // namespace
 
-Sharding usual_sharding(const Outline& outline, int cp, int tp, bool sequence_parallel) {
-  return Splitter(outline, cp, tp, sequence_parallel).run();
+Sharding usual_sharding(const Outline& outline, int cp, int tp, bool sequence_parallel, bool by_modules) {
+  return Splitter(outline, cp, tp, sequence_parallel, by_modules).run();
+}
+
+bool takes_style(const Outline& outline, int node) {
+  const std::string& type = outline.graph->nodes[node].module_type;
+  const NodeFacts& facts = outline.nodes[node];
+  return facts.weight ? type == "Linear" || type == "Conv1D"
+                      : type == "Embedding" && facts.operation.model.family == ops::Family::Gather;
+}
+
+Sharding on_one_mesh_axis(const Outline& outline, const std::vector<bool>& by_batch, int devices, bool by_features) {
+  Sharding sharding = Splitter(outline, 1, by_features ? devices : 1, false, true).run(by_batch);
+  sharding.usual = false;
+  sharding.mesh.sizes = {devices};
+  for (std::size_t index = 0; index < sharding.strategies.size(); ++index) {
+    const int node = outline.program.sites[index].node;
+    Layout& factors = sharding.strategies[index].factors;
+    const Placement features = std::exchange(factors, {}).axes[kTensorAxis];
+    const bool batched = node >= 0 && by_batch[node] && !outline.nodes[node].batch_factors.empty();
+    factors.axes[0] = batched ? static_cast<Placement>(outline.nodes[node].batch_factors.front()) : features;
+  }
+  place_holders(outline.program, sharding);
+  return sharding;
 }
 
 Sharding with_replicas(const Outline& outline, Sharding usual, int dp) {

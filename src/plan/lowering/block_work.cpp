@@ -37,6 +37,7 @@ class BlockLowering {
       work_.forward.add({.exchanges = node.gathers});
       work_.backward.add(node.backward);
     }
+    work_.is_layer = outline_.is_layer(index_);
     work_.regathered_bytes = lowering_.regathered_bytes();
     for (const Recompute policy : {Recompute::None, Recompute::Selective, Recompute::Full})
       work_.recomputation[static_cast<int>(policy)] =
@@ -104,6 +105,7 @@ class BlockLowering {
 
   [[nodiscard]] bool is_cheap_for_its_size(int node) const {
     const NodeFacts& facts = outline_.nodes[node];
+    if (job_.attached) return !facts.matrix && work_at(node).forward.routings == 0;
     if (block_.has_scores) return facts.scores;
     if (!facts.matrix) return work_at(node).forward.exchanges.empty() && work_at(node).forward.routings == 0;
     if (!facts.weight) return false;

@@ -74,6 +74,7 @@ struct BlockWork {
   std::vector<WeightGroup> weights;
   double largest_bytes = 0;     ///< Of any activation.
   double regathered_bytes = 0;  ///< Inputs that are gathered in both passes, and not kept whole between them.
+  bool is_layer = false;
 };
 
 /// What a block's work depends on, besides its sharding.

@@ -111,8 +111,11 @@ void NodeLowering::add_kernels(int node, NodeWork& work) const {
   // A mask's pairs are one factor, which a split of the queries does not reach. Each rank gets early and late ones.
   double share = 1;
   if (operation.model.family == ops::Family::Attention && facts.sequence_factor &&
-      operation.model.factors[*facts.sequence_factor].kind == ops::FactorKind::Unsplittable)
-    share /= static_cast<double>(parts[*facts.sequence_factor]);
+      operation.model.factors[*facts.sequence_factor].kind == ops::FactorKind::Unsplittable) {
+    const auto ranks = static_cast<double>(parts[*facts.sequence_factor]);
+    // The runtime's ranks take one piece each, and the last one's queries see the most keys.
+    share = (job_.attached ? 2 - (1 / ranks) : 1) / ranks;
+  }
   const double others_experts =
       facts.routed && facts.weight
           ? whole_bytes(outline_.value(operation.inputs[*facts.weight].value)) * (1 - (1.0 / size_.ep / size_.etp))
@@ -145,8 +148,11 @@ void NodeLowering::add_link(const Link& link, const Layout& to, std::vector<Exch
   std::ranges::move(route(link.value, from.of_value(), to.of_value()), std::back_inserter(forward));
   if (!link.gradient) return;
   for (Exchange& exchange : route(link.value, to.of_gradient(), from.of_gradient())) {
+    // Where the runtime gathered the batch, it sums the whole gradient and then takes its part.
+    if (job_.attached && !sharding_.usual && exchange.kind == CollectiveKind::ReduceScatter)
+      exchange.kind = CollectiveKind::AllReduce;
     const bool reduces = exchange.kind == CollectiveKind::AllReduce || exchange.kind == CollectiveKind::ReduceScatter;
-    if (reduces && exchange.purpose == Purpose::Tensor) exchange.purpose = Purpose::BesideGradient;
+    if (reduces && !job_.attached && exchange.purpose == Purpose::Tensor) exchange.purpose = Purpose::BesideGradient;
     work.backward.exchanges.push_back(std::move(exchange));
   }
 }
@@ -167,6 +173,10 @@ void NodeLowering::add_exchanges(int node, NodeWork& work) {
     }
     if (again.empty() || !regathered_.insert(outline_.tensors[link.value].storage).second) continue;
     for (Exchange& exchange : again) {
+      if (job_.attached) {
+        work.kept_bytes += exchange.bytes;
+        continue;
+      }
       if (exchange.purpose == Purpose::Tensor) exchange.purpose = Purpose::BesideGradient;
       regathered_bytes_ += exchange.bytes;
       work.backward.exchanges.push_back(std::move(exchange));

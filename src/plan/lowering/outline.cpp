@@ -213,6 +213,7 @@ class Outliner {
     starts.insert(starts.end(), {end, count});
     for (int block = 0; std::cmp_less(block + 1, starts.size()); ++block) {
       out_.blocks.push_back({starts[block], starts[block + 1]});
+      if (block > 0 && std::cmp_less(block + 2, starts.size())) out_.blocks.back().path = path_of(starts[block]);
       for (int node = starts[block]; node < starts[block + 1]; ++node) out_.nodes[node].block = block;
     }
   }

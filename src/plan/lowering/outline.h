@@ -49,6 +49,7 @@ struct Block {
   int kind = 0;  ///< Equal for blocks that cost the same.
   bool has_scores = false;
   double crossing_bytes = 0;  ///< Activations of the whole batch that pass from it, or past it, to later blocks.
+  std::string path;           ///< A layer's module.
 };
 
 struct Outline {

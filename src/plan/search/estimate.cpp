@@ -94,12 +94,13 @@ const Ranking& Estimation::principal() const {
 
 Estimation estimate_job(const TrainingJob& job, std::span<const Cluster> clusters, const LayoutChoices& choices,
                         int threads) {
-  LayoutSearch search(job, threads);
-  return estimate_job(job, search, clusters, choices);
+  return as_attached_if_possible(job, [&](const TrainingJob& own) {
+    LayoutSearch search(own, threads);
+    return estimate_job(own, search, clusters, choices);
+  });
 }
 
-Estimation estimate_job(const TrainingJob& job, LayoutSearch& search, std::span<const Cluster> clusters,
-                        const LayoutChoices& choices) {
+Estimation describe_job(const TrainingJob& job, const LayoutSearch& search) {
   const Outline& outline = search.outline();
   if (job.tokens && !outline.sequence) {
     throw UsageError("--tokens does not apply to " + job.graph.name + ", whose first input is not a batch of tokens");
@@ -127,6 +128,12 @@ Estimation estimate_job(const TrainingJob& job, LayoutSearch& search, std::span<
   if (!outline.model_work.empty()) {
     estimation.family = std::ranges::max(outline.model_work, {}, &model::KernelWork::matrix_flops).family;
   }
+  return estimation;
+}
+
+Estimation estimate_job(const TrainingJob& job, LayoutSearch& search, std::span<const Cluster> clusters,
+                        const LayoutChoices& choices) {
+  Estimation estimation = describe_job(job, search);
   for (const Cluster& cluster : clusters) {
     try {
       estimation.rankings.push_back(search.rank(cluster, choices));

@@ -57,10 +57,13 @@ struct Candidate {
   std::optional<Sharding> sharding;  ///< Unless it is the layout's usual one.
   double gap = 0;
   SearchSpace space;
+  std::optional<Attachment> attachment;
 };
 
 bool is_better(const Prediction& one, const Prediction& other) {
-  const auto rank = [](const Prediction& each) { return std::tuple(!each.fits, !each.has_room, each.time.total()); };
+  const auto rank = [](const Prediction& each) {
+    return std::tuple(!each.fits, !each.has_room, each.fits ? each.time.total() : each.memory.tensors());
+  };
   return rank(one) < rank(other);
 }
 
@@ -88,12 +91,15 @@ class JobPlanner {
         choices_(choices),
         request_(request),
         search_(job, request.threads, request.collectives),
-        planning_(empty_planning(job.graph, cluster, request)),
-        usual_(estimate::estimate_job(job, search_, std::array{cluster}, choices)) {}
+        planning_(empty_planning(job.graph, cluster, request)) {}
 
   Planning run() && {
+    std::vector<Candidate> on_one_axis = runtime_candidates();
+    rank_layouts(on_one_axis);
     const estimate::Ranking& ranking = usual_.principal();
     Candidate best{ranking.winner()};
+    if (ranking.candidates == 0) best = on_one_axis.front();
+    for (Candidate& found : on_one_axis) keep_if_better(std::move(found), best);
     int searches = 0;
     std::set<std::pair<int, int>> tried;
     for (const Prediction& outer : ranking.layouts) {
@@ -112,6 +118,7 @@ class JobPlanner {
     if (!best.step.fits) refuse(best.step);
     write_out(best);
     planning_.warnings = usual_.warnings;
+    attach(best);
     planning_.laid_out = {std::move(usual_), best.step, best.sharding.has_value(), searches};
     return std::move(planning_);
   }
@@ -124,12 +131,88 @@ class JobPlanner {
     best.gap = gap;
   }
 
+  /// What the runtime can do besides the usual layouts, best first.
+  [[nodiscard]] std::vector<Candidate> runtime_candidates() {
+    std::vector<Candidate> found;
+    const int devices = planning_.cluster.devices();
+    const std::optional<Runtime>& runtime = search_.space().runtime();
+    if (!runtime || devices == 1 || choices_ != LayoutChoices{}) return found;
+    const Outline& outline = search_.outline();
+    const JobLayout layout{.dp = devices, .micro_batch = static_cast<int>((outline.batch + devices - 1) / devices)};
+    const Pricing pricing = search_.pricing_on(planning_.cluster);
+    Links links(pricing);
+    for (auto& [sharding, attachment] : runtime->on_one_axis(devices)) {
+      const std::vector<BlockWork> work = work_under(outline, sharding);
+      attachment.step = predict(pricing, links, layout, price_work(pricing, work, 1));
+      found.push_back({.step = attachment.step, .sharding = std::move(sharding), .attachment = std::move(attachment)});
+    }
+    std::ranges::stable_sort(found, is_better, &Candidate::step);
+    return found;
+  }
+
+  /// If no layout suits the job, the first of `others` stands in.
+  void rank_layouts(const std::vector<Candidate>& others) {
+    try {
+      usual_ = estimate::estimate_job(job_, search_, std::array{planning_.cluster}, choices_);
+    } catch (const UsageError&) {
+      if (others.empty()) throw;
+      usual_ = estimate::describe_job(job_, search_);
+      usual_.rankings = {{planning_.cluster, planning_.memory_limit, {others.front().step}}};
+    }
+  }
+
+  void attach(const Candidate& best) {
+    if (const std::optional<Runtime>& runtime = search_.space().runtime()) {
+      planning_.attachment = best.attachment ? best.attachment : attachment_of(search_, best.step);
+      if (const std::string& obstacle = runtime->batch().obstacle; !obstacle.empty() && planning_.cluster.devices() > 1)
+        planning_.warnings.push_back(fmt::format(
+            "{}, so some or all of the module runs on the whole batch on every rank; --one-pass can split more of it",
+            obstacle));
+    } else if (job_.config && may_attach(job_)) {
+      planning_.attachment = fastest_attachment();
+    }
+    if (!planning_.attachment) return;
+    planning_.runnable = true;
+    const JobLayout& layout = planning_.attachment->step.layout;
+    const std::array group{GroupAxis{layout.zero == 0 ? layout.dp * layout.cp : layout.shards(), layout.tp}};
+    for (const auto kind : {CollectiveKind::AllReduce, CollectiveKind::AllGather, CollectiveKind::ReduceScatter}) {
+      if (collective_cost(planning_.cluster, kind, kReplicaBucketBytes, group, request_.collectives).hierarchical)
+        planning_.attachment->hierarchical.push_back(kind);
+    }
+  }
+
+  static std::optional<Attachment> attachment_of(LayoutSearch& search, const Prediction& step) {
+    const JobLayout& layout = step.layout;
+    const std::optional<Runtime>& runtime = search.space().runtime();
+    if (!runtime || !step.fits) return std::nullopt;
+    return runtime->attach(step, search.space().sharding_of(layout.cp, layout.tp, layout.sequence_parallel));
+  }
+
+  [[nodiscard]] std::optional<Attachment> fastest_attachment() const {
+    TrainingJob own = job_;
+    own.attached = true;
+    LayoutSearch search(own, request_.threads, request_.collectives);
+    try {
+      return attachment_of(search, search.rank(planning_.cluster, choices_).winner());
+    } catch (const UsageError&) {
+      return std::nullopt;
+    }
+  }
+
+  [[nodiscard]] std::vector<BlockWork> work_under(const Outline& outline, const Sharding& sharding) const {
+    std::vector<BlockWork> work(outline.blocks.size());
+    parallel_for(work.size(), request_.threads, [&](std::size_t block) {
+      work[block] = block_work(job_, outline, static_cast<int>(block), sharding, {});
+    });
+    return work;
+  }
+
   /// Experts and context parallelism have only their usual strategies, and other trainers run no other.
   [[nodiscard]] bool has_freedom(const JobLayout& layout) const {
     const Outline& outline = search_.outline();
     const bool is_one_round = std::int64_t{layout.dp} * layout.micro_batch == outline.batch;
-    return job_.trainer == Trainer::PyTorch && !job_.measured.step && outline.experts == 0 && layout.cp == 1 &&
-           layout.stage_devices() > 1 && (job_.config || is_one_round);
+    return job_.trainer == Trainer::PyTorch && !job_.attached && !job_.measured.step && !choices_.shard &&
+           outline.experts == 0 && layout.cp == 1 && layout.stage_devices() > 1 && (job_.config || is_one_round);
   }
 
   [[nodiscard]] Goal with_weights_in_place(Goal goal, const JobLayout& layout, double share) const {
@@ -160,10 +243,7 @@ class JobPlanner {
     Sharding sharding{meshes[outcome.problem],
                       search.formulations[outcome.problem].strategies(setting.program, outcome.best->choice), false};
     join_alike_axes(setting, sharding.mesh, sharding.strategies);
-    std::vector<BlockWork> work(round.outline().blocks.size());
-    parallel_for(work.size(), request_.threads, [&](std::size_t block) {
-      work[block] = block_work(job_, round.outline(), static_cast<int>(block), sharding, {});
-    });
+    const std::vector<BlockWork> work = work_under(round.outline(), sharding);
     return Candidate{best_variant(layout, work), std::move(sharding), outcome.gap,
                      space_of(setting, search, lined_up_only)};
   }
@@ -189,9 +269,11 @@ class JobPlanner {
     const Round round(job_, search_.outline(), layout);
     const Outline& outline = round.outline();
     const Sharding sharding =
-        best.sharding ? *best.sharding
-                      : with_replicas(outline, usual_sharding(outline, layout.cp, layout.tp, layout.sequence_parallel),
-                                      layout.dp);
+        best.sharding
+            ? *best.sharding
+            : with_replicas(outline,
+                            usual_sharding(outline, layout.cp, layout.tp, layout.sequence_parallel, job_.attached),
+                            layout.dp);
     Plan& plan = planning_.plan =
         evaluate_plan({outline.program, planning_.cluster, request_}, sharding.mesh, sharding.strategies).plan;
     const Baseline totals = totals_of("", best.step);
@@ -264,7 +346,8 @@ class JobPlanner {
 Planning plan_job(const TrainingJob& job, const Cluster& cluster, const LayoutChoices& choices, PlanRequest request) {
   request.memory = job.memory;
   request.optimizer = job.optimizer;
-  return JobPlanner(job, cluster, choices, request).run();
+  return as_attached_if_possible(
+      job, [&](const TrainingJob& own) { return JobPlanner(own, cluster, choices, request).run(); });
 }
 
 }  // namespace eaves::plan

@@ -76,7 +76,7 @@ std::vector<NamedSearch> searches_of(const Setting& setting, const std::vector<M
       format_size(memory.activations + memory.working),
       leanest.gap > 0 ? fmt::format(" That is within {} of the minimum.", format_share(std::max(leanest.gap, 0.001)))
                       : "",
-      activations ? "a smaller --batch with gradient accumulation"
+      activations ? "a smaller --batch: this search plans one pass, with no accumulation, recomputation or pipeline"
                   : "a smaller --dtype or an --optimizer with less state"));
 }
 

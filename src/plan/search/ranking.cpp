@@ -141,6 +141,11 @@ class Ranker {
 
 }  // namespace
 
+bool may_attach(const TrainingJob& job) {
+  return (job.graph.exported || job.config) && job.trainer == Trainer::PyTorch && job.fp8 == Fp8::Off &&
+         !job.options.multi_token_prediction;
+}
+
 LayoutSearch::LayoutSearch(const TrainingJob& job, int threads, CollectiveMethod method)
     : job_(job), threads_(threads), method_(method), outline_(outline_of_job(job)), space_(job, outline_) {}
 

@@ -1,6 +1,8 @@
 // The outer search: sifts every layout by a formula, and simulates the most promising.
 #pragma once
 
+#include "eaves/base/error.h"
+#include "eaves/base/text.h"
 #include "eaves/estimate/estimate.h"
 #include "space.h"
 #include "step/step.h"
@@ -38,9 +40,30 @@ class LayoutSearch {
   Pipelines pipelines_;
 };
 
+/// Whether `eaves.parallelize` could run the job under some layout.
+bool may_attach(const TrainingJob& job);
+
+/// Calls `work` on a module's job as the runtime would run it or, if the choices leave that no layout, as PyTorch
+/// could.
+auto as_attached_if_possible(const TrainingJob& job, const auto& work) {
+  if (!job.graph.exported || !may_attach(job)) return work(job);
+  TrainingJob own = job;
+  try {
+    own.attached = true;
+    return work(own);
+  } catch (const UsageError& error) {
+    own.attached = false;
+    if (contains(error.what(), "eaves.parallelize")) own.graph.notes.emplace_back(error.what());
+    return work(own);
+  }
+}
+
 }  // namespace eaves::plan
 
 namespace eaves::estimate {
+
+/// With no rankings yet.
+Estimation describe_job(const TrainingJob& job, const LayoutSearch& search);
 
 /// As the public one, with a search that the caller goes on to use.
 Estimation estimate_job(const TrainingJob& job, LayoutSearch& search, std::span<const Cluster> clusters,

@@ -106,7 +106,8 @@ class Enumerator {
 
   [[nodiscard]] std::vector<Schedule> usual_schedules(int pp) const {
     using enum Schedule;
-    if (pp == 1 || choices_.interleave || job_.trainer == Trainer::Megatron) return {OneForwardOneBackward};
+    if (pp == 1 || choices_.interleave || job_.trainer == Trainer::Megatron || job_.attached)
+      return {OneForwardOneBackward};
     return outline_.experts > 0 ? std::vector{OneForwardOneBackward, ZeroBubbleV, DualPipe}
                                 : std::vector{OneForwardOneBackward, ZeroBubbleV};
   }
@@ -168,7 +169,8 @@ class Enumerator {
       layout.recompute = policy;
       layout.tp_overlap = layout.ep_overlap = false;
       const std::string_view lacking = why_not(layout);
-      const bool named = choices_.schedule || (choices_.zero && choices_.pp && choices_.micro_batch);
+      const bool named =
+          choices_.schedule > Schedule::OneForwardOneBackward || (choices_.zero && choices_.pp && choices_.micro_batch);
       if (!lacking.empty() && !named) {
         refused(4, fmt::format("--framework {} cannot run it: {}", to_string(job_.trainer), lacking));
         continue;
@@ -181,7 +183,8 @@ class Enumerator {
         const bool comes_with_it = overlap == &JobLayout::ep_overlap && layout.schedule == Schedule::DualPipe;
         layout.*overlap = applies && given.value_or(comes_with_it || why_not(with).empty());
       }
-      all_.push_back(layout);
+      const std::string beyond = space_.runtime() ? space_.runtime()->why_not(layout, choices_) : "";
+      if (!refused(4, beyond.empty() ? "" : "eaves.parallelize cannot run it: " + beyond)) all_.push_back(layout);
     }
   }
 
@@ -204,7 +207,7 @@ class Enumerator {
 
 const Sharding& LayoutSpace::sharding_of(int cp, int tp, bool sequence_parallel) {
   const auto [found, added] = shardings_.try_emplace({cp, tp, sequence_parallel});
-  if (added) found->second = usual_sharding(outline_, cp, tp, sequence_parallel);
+  if (added) found->second = usual_sharding(outline_, cp, tp, sequence_parallel, job_.attached);
   return found->second;
 }
 

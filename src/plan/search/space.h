@@ -6,6 +6,7 @@
 #include <tuple>
 #include <vector>
 
+#include "attach/runtime.h"
 #include "lowering/block_work.h"
 
 namespace eaves::plan {
@@ -28,7 +29,12 @@ struct WorkKey {
 class LayoutSpace {
  public:
   /// It refers to both.
-  LayoutSpace(const TrainingJob& job, const Outline& outline) : job_(job), outline_(outline) {}
+  LayoutSpace(const TrainingJob& job, const Outline& outline) : job_(job), outline_(outline) {
+    if (job.attached) runtime_.emplace(job, outline);
+  }
+
+  /// For a job that is `attached`.
+  [[nodiscard]] const std::optional<Runtime>& runtime() const { return runtime_; }
 
   /// Leaves out those that only repeat another, such as ZeRO with one replica. Layouts with the same work are
   /// neighbours. Throws UsageError, with the reason, if there is none.
@@ -45,6 +51,7 @@ class LayoutSpace {
  private:
   const TrainingJob& job_;
   const Outline& outline_;
+  std::optional<Runtime> runtime_;
   std::map<std::tuple<int, int, bool>, Sharding> shardings_;
   std::map<WorkKey, std::vector<BlockWork>> work_;
 };

@@ -14,9 +14,12 @@ struct Replicas {
   std::span<const GroupAxis> sharing;
   std::span<const GroupAxis> copies;
 
-  [[nodiscard]] double shards() const {
+  [[nodiscard]] double shards() const { return members_of(sharing); }
+  [[nodiscard]] double count() const { return shards() * members_of(copies); }
+
+  static double members_of(std::span<const GroupAxis> group) {
     double count = 1;
-    for (const GroupAxis& axis : sharing) count *= axis.size;
+    for (const GroupAxis& axis : group) count *= axis.size;
     return count;
   }
 };
@@ -44,7 +47,7 @@ class BlockPricer {
     add_activations(work, work.recomputation.at(policy), cost);
     for (const WeightGroup& group : work.weights) {
       if (group.borrowed && layout_.pp == 1) continue;
-      add_weights(group, cost);
+      add_weights(group, work.is_layer, cost);
     }
     return cost;
   }
@@ -71,7 +74,7 @@ class BlockPricer {
       const double all = time.of(Tensor) + time.of(BesideGradient);
       pass.busy.tensor = std::min(pass.busy.tensor, exposed(all, time.products, constants_.tp_overlap_cost));
     }
-    pass.busy.context = exposed(time.of(Context), time.attention, constants_.contention);
+    pass.busy.context = exposed(time.of(Context), pricing_.job.attached ? 0 : time.attention, constants_.contention);
     pass.busy.expert = time.of(Expert);
     cost.traffic_bytes += time.traffic_bytes * micro_batches_;
     cost.sent.add({.traffic = time.sent}, micro_batches_);
@@ -117,15 +120,17 @@ class BlockPricer {
     pass.host += pricing_.launching(0, 1);
   }
 
-  void add_weights(const WeightGroup& group, BlockCost& cost) {
+  void add_weights(const WeightGroup& group, bool in_layer, BlockCost& cost) {
     const ParameterSizes& sizes = group.sizes;
     const Replicas replicas = replicas_of(group);
     const double shards = replicas.shards();
-    const int zero = shards > 1 ? layout_.zero : 0;
+    const bool attached = pricing_.job.attached;
+    // Under FSDP, what belongs to no layer stays gathered through the step.
+    const int zero = shards > 1 ? std::min(layout_.zero, attached && !in_layer ? 2 : 3) : 0;
     const Trainer trainer = pricing_.job.trainer;
     // In a pipeline, PyTorch's FSDP keeps whole weights and gradients until the last micro-batch.
-    const bool keeps_whole = zero >= 2 && layout_.pp > 1 && trainer != Trainer::Megatron;
-    const bool gathers = !keeps_whole && (zero == 3 || (zero == 2 && trainer == Trainer::TorchTitan));
+    const bool keeps_whole = (zero >= 2 && layout_.pp > 1 && trainer != Trainer::Megatron) || (attached && zero == 1);
+    const bool gathers = !keeps_whole && (zero == 3 || (zero == 2 && (trainer == Trainer::TorchTitan || attached)));
     const bool scatters = !keeps_whole && zero >= 2;
 
     if (scatters && sizes.gradients > 0) {
@@ -146,6 +151,8 @@ class BlockPricer {
     if (gathers && zero == 3) gather_in(cost.backward, sizes, replicas, cost);
     if (!gathers) cost.refresh += send(CollectiveKind::AllGather, sizes.trained_weights, replicas.sharing, 1, cost);
     // Clipping reads the gradients for their norm and then scales them, and a buffer that sums them is cleared.
+    // The runtime also copies them into buckets or out of FSDP's buffers.
+    if (attached && !scatters && replicas.count() > 1) cost.update += pricing_.streaming(2 * sizes.gradients);
     const double update = ((sizes.update_traffic + (3 * sizes.gradients)) / shards) +
                           (scatters || micro_batches_ == 1 ? 0 : sizes.gradients);
     const std::optional<RecordedStep>& recorded = pricing_.job.measured.step;
@@ -160,7 +167,7 @@ class BlockPricer {
         stores_shards && trainer == Trainer::TorchTitan && element_size(pricing_.outline.dtype) == 2;
     const double masters = only_masters ? 2 * sizes.trained_weights : 0;
     state.weights += (sizes.weights + (masters / 2)) / (stores_shards ? shards : 1);
-    state.gradients += sizes.gradients / (zero >= 2 ? shards : 1);
+    state.gradients += sizes.gradients / (zero >= 2 || keeps_whole ? shards : 1);
     state.optimizer += (sizes.optimizer - masters) / shards;
     if (keeps_whole) state.gathered += sizes.weights + sizes.gradients;
     if (gathers && zero == 2) state.gathered += sizes.weights;

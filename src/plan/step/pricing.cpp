@@ -121,8 +121,8 @@ Sending Links::collective(CollectiveKind kind, double bytes, std::span<const Gro
 }
 
 Sending Links::between_replicas(CollectiveKind kind, double bytes, std::span<const GroupAxis> group) {
-  // This is gloo's own reduce-scatter, which sends as much as an all-reduce.
-  if (kind == CollectiveKind::ReduceScatter && pricing_.cluster.backend == Backend::Gloo)
+  // This is gloo's own reduce-scatter, which sends as much as an all-reduce. The runtime replaces it.
+  if (kind == CollectiveKind::ReduceScatter && pricing_.cluster.backend == Backend::Gloo && !pricing_.job.attached)
     kind = CollectiveKind::AllReduce;
   const auto price = [&] {
     const double bucket = std::max(bytes, kReplicaBucketBytes);

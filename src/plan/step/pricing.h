@@ -27,7 +27,7 @@ struct Pricing {
 
   [[nodiscard]] bool is_tuned() const { return job.trainer != Trainer::PyTorch; }
   /// A CPU runs its kernels itself, and has no caching allocator.
-  [[nodiscard]] double on_gpu(double amount) const { return cluster.device.threads ? 0 : amount; }
+  [[nodiscard]] double on_gpu(double amount) const { return is_of_cpus(cluster) ? 0 : amount; }
   [[nodiscard]] double streaming(double bytes) const;
   /// The host's time.
   [[nodiscard]] double launching(std::size_t kernels, std::size_t collectives) const;

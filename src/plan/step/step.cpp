@@ -8,7 +8,7 @@ namespace eaves::plan {
 namespace {
 
 int micro_batches_of(const Pricing& pricing, const JobLayout& layout) {
-  return static_cast<int>(pricing.outline.batch / layout.dp / layout.micro_batch);
+  return std::max(1, static_cast<int>(pricing.outline.batch / layout.dp / layout.micro_batch));
 }
 
 /// One place in the pipeline.
@@ -101,8 +101,9 @@ class StepPredictor {
     const double bytes =
         outline_.blocks[index].crossing_bytes * layout_.micro_batch / static_cast<double>(outline_.batch) / layout_.cp;
     if (bytes != last_send_.first) {
-      last_send_ = {bytes, between_stages(bytes / layout_.tp)};
-      if (!layout_.sequence_parallel)
+      const bool in_parts = layout_.sequence_parallel || !pricing_.job.attached;
+      last_send_ = {bytes, between_stages(in_parts ? bytes / layout_.tp : bytes)};
+      if (in_parts && !layout_.sequence_parallel)
         last_send_.second.add(
             links_.collective(CollectiveKind::AllGather, bytes, std::array{GroupAxis{layout_.tp, 1}}));
     }
@@ -203,7 +204,11 @@ class StepPredictor {
           runs[index].end_seconds - (layout_.schedule == Schedule::ZeroBubble2P ? runs[index].start_seconds : 0);
       drained = std::max(drained, end);
       // Nothing is sent until the first bucket is full.
-      const double sending = 1 - (kReplicaBucketBytes / std::max(kReplicaBucketBytes, blocks.state.gradients));
+      // The runtime reduces a pipeline's gradients after it has drained, and FSDP on a CPU waits for each collective.
+      const bool waits =
+          pricing_.job.attached && (layout_.pp > 1 || (layout_.zero > 0 && is_of_cpus(pricing_.cluster)));
+      const double sending =
+          waits ? 0 : 1 - (kReplicaBucketBytes / std::max(kReplicaBucketBytes, blocks.state.gradients));
       reduced = std::max(reduced, end + device.last_reduce +
                                       hidden_behind(blocks.reduce - device.last_reduce,
                                                     window * sending * blocks.backward.busy.total()));
@@ -226,7 +231,10 @@ class StepPredictor {
     time.input = measured.input_seconds * result_.micro_batches;
     if (measured.step) time.host += measured.step->host * result_.micro_batches;
     time.stragglers = pricing_.allowance(drained, layout_);
-    result_.sent = busiest.blocks.sent.traffic;
+    const auto sent_by = [](const DeviceCost& device) { return device.blocks.sent.traffic.sent_bytes; };
+    Sending sent = std::ranges::max_element(devices_, {}, sent_by)->blocks.sent;
+    sent.add(between_stages(tied));
+    result_.sent = sent.traffic;
   }
 
   [[nodiscard]] double reserve_of(const BlockCost& blocks, double kept_bytes, const MemoryByRole& memory) const {
@@ -258,7 +266,7 @@ class StepPredictor {
     }
     const double limit = pricing_.memory_limit.value_or(HUGE_VAL);
     result_.fits = result_.memory.tensors() <= limit;
-    result_.has_room = result_.memory.tensors() * (1 + memory_margin()) <= limit;
+    result_.has_room = result_.memory.total() * (1 + memory_margin()) <= limit;
   }
 
   const Pricing& pricing_;

@@ -58,6 +58,38 @@ void memory_by_cause_keys(KeyVisitor& out, const plan::MemoryByCause& memory) {
       [&] { out.key("reserve_bytes", Rounded{memory.reserve}, "Under a layout, the allocator's idle blocks"); });
 }
 
+void runtime_keys(KeyVisitor& out, const estimate::Estimation& job, const plan::Attachment& attachment) {
+  out.record("plan.Runtime");
+  out.object("layout", "The layout that runs. For a config it may be slower than the plan's own",
+             [&] { prediction_keys(out, job, job.principal(), attachment.step); });
+  out.key("comm_bytes", Rounded{attachment.step.sent.sent_bytes}, "What a device sends in a step");
+  out.key("from_config", job.from_config, "Whether the names are those that Hugging Face's model is expected to have");
+  out.key("layers", attachment.layers, "The modules that are sharded, recomputed and dealt to stages");
+  out.key("stage_layers", attachment.stage_layers, "How many of them each stage has");
+  out.key("width", attachment.width, "The last dimension of what passes from layer to layer");
+  out.key("first_parameters", attachment.first_parameters, "Those that only a pipeline's first stage reads");
+  out.key("last_parameters", attachment.last_parameters, "Those that only its last stage reads");
+  out.table(
+      "styles", attachment.styles, "The modules that tensor parallelism splits", [&](const plan::StyledModule& each) {
+        out.record("plan.StyledModule");
+        out.key("module", each.path, "Its path");
+        out.key("style", each.style, "By output features (`column`), by input features (`row`), or by `vocabulary`");
+      });
+  out.key("batch_dim", attachment.batch_dim, "The dimension of the first input that is the batch");
+  out.key("whole_inputs", attachment.whole_inputs, "The inputs that are not split by batch");
+  out.key("output_dims", attachment.output_dims, "Where each result has a split batch, or -1");
+  out.key("sums", attachment.sums, "Whether a sum over the batch is part of the loss");
+  out.key("gathers", attachment.gathered_after.has_value(),
+          "Whether a part of the module sees the whole batch, with `styles` over the `dp` devices");
+  out.key("gathered_after", attachment.gathered_after.value_or(std::vector<std::string>{}),
+          "The modules whose results are gathered for that part");
+  out.key("whole_batch_parameters", attachment.whole_batch_parameters, "The parameters of that part");
+  std::vector<std::string> kinds;
+  kinds.reserve(attachment.hierarchical.size());
+  for (const CollectiveKind kind : attachment.hierarchical) kinds.emplace_back(to_string(kind));
+  out.key("hierarchical", kinds, "The collectives between replicas that go inside the nodes and then across them");
+}
+
 void search_space_keys(KeyVisitor& out, const plan::SearchSpace& space) {
   out.record("plan.SearchSpace");
   out.key("meshes", space.meshes, "The number of device meshes that were tried");
@@ -224,6 +256,13 @@ void plan_keys(KeyVisitor& out, const plan::Planning& planning) {
               "The step of the layout that `eaves estimate` ranks first");
       out.key("active_parameter_count", outer.usual.active_parameter_count,
               "The parameters that one token goes through");
+    });
+  });
+  out.added_later([&] {
+    out.only_if(planning.attachment, [&](const plan::Attachment& attachment) {
+      out.object("runtime",
+                 "What `eaves.parallelize` attaches to the module. Without it, a runnable plan runs as a traced graph",
+                 [&] { runtime_keys(out, planning.laid_out.value().usual, attachment); });
     });
   });
   out.key("objective", planning.request.objective, "What was minimised: `time`, `comm` or `volume`");

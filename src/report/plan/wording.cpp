@@ -33,6 +33,17 @@ std::string proof_of_layout(const Planning& planning, const LaidOut& outer) {
       outer.per_operator ? "the simulator chose among them" : "none made the step faster");
 }
 
+std::string how_it_runs(const Planning& planning, const LaidOut& outer) {
+  if (!planning.attachment)
+    return "This plan is an estimate only: eaves.parallelize cannot run it. `eaves estimate` gives the settings for a "
+           "framework.";
+  if (!outer.usual.from_config) return "eaves.parallelize runs this plan.";
+  const Prediction& step = planning.attachment->step;
+  return fmt::format("On Hugging Face's model, eaves.parallelize runs {}, in an estimated {} and {}.",
+                     estimated::name_of(step.layout), format_seconds(step.time.total()),
+                     format_size(step.memory.total()));
+}
+
 }  // namespace
 
 std::vector<Collective> collectives_of(const Plan& plan) {
@@ -127,6 +138,17 @@ std::vector<std::string> layout_sentences(const Planning& planning) {
   const Prediction& usual = outer.usual.principal().winner();
   std::vector<std::string> sentences = estimated::layout_sentences(outer.usual, outer.step);
   std::string first = fmt::format("The layout is {}.", estimated::grid_of(layout));
+  if (outer.per_operator && planning.attachment && !outer.usual.from_config) {
+    const plan::Attachment& own = *planning.attachment;
+    if (!own.gathered_after) return {fmt::format("The batch is split unevenly over {}.", counted(layout.dp, "device"))};
+    const std::string rest =
+        own.styles.empty()
+            ? "every device does all of it"
+            : fmt::format("{} split by features", counted(std::ssize(own.styles), "module is", "modules are"));
+    if (own.gathered_after->empty()) return {fmt::format("Every device sees the whole batch, and {}.", rest)};
+    return {fmt::format("The batch is split over {} as far as {}. What follows sees the whole batch, and {}.",
+                        counted(layout.dp, "device"), fmt::join(*own.gathered_after, ", "), rest)};
+  }
   if (outer.per_operator) {
     first = fmt::format("Operators have strategies of their own on {}{}. The best usual layout, {}, {}.",
                         counted(layout.stage_devices(), "device"), layout.pp > 1 ? " in each stage" : "",
@@ -165,8 +187,7 @@ std::string proof_of(const Planning& planning) {
 
 std::string caveat_of(const Planning& planning) {
   if (planning.laid_out)
-    return estimated::caveats_of(planning.laid_out->usual).front() +
-           " This plan is an estimate only: to run one, plan from FILE.py:FUNCTION with no layout flags.";
+    return estimated::caveats_of(planning.laid_out->usual).front() + " " + how_it_runs(planning, *planning.laid_out);
   return fmt::format(
       "Times are estimates that assume no overlap. If weights and gradients were sent during compute, "
       "a step could take {}.{}",

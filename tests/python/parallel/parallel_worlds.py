@@ -34,8 +34,8 @@ import torch.distributed as dist
 from eaves.graphs.builders import build
 from eaves.graphs.tracing import call_arguments
 from eaves.parallel import startup
+from eaves.parallel.graph.traces import signature, trace_call
 from eaves.parallel.plan import read_plan
-from eaves.parallel.traces import signature, trace_call
 from eaves.verify.comparison import compare, predicted_bytes
 from eaves.verify.ranks import run_ranks
 

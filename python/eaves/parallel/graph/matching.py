@@ -7,7 +7,6 @@ import operator
 from collections.abc import MutableMapping, Sequence
 from typing import Any
 
-import torch
 from torch import Tensor
 from torch.fx import Node
 from torch.fx.node import map_arg
@@ -16,6 +15,7 @@ from eaves.graphs.capture import Captured
 from eaves.graphs.document import reached_by_gradients
 from eaves.graphs.emitter import arguments_of, value_of
 from eaves.parallel import PlanError
+from eaves.parallel.parameters import other_model
 from eaves.parallel.plan import SHARE, Operator, Plan, Shape, Taken
 
 Value = tuple[Node, int]  # A call, and which of its outputs.
@@ -49,26 +49,6 @@ def op_name(node: Node) -> str:
 
 def _shapes(shapes: Sequence[Shape]) -> str:
     return ", ".join(str(list(shape)) for shape in shapes) or "nothing"
-
-
-def _refusal(plan: Plan, difference: str) -> PlanError:
-    return PlanError(f"{plan.source} was made for another model: {difference}")
-
-
-def check_parameters(module: torch.nn.Module, plan: Plan) -> None:
-    own = dict(module.named_parameters())
-    for planned in plan.parameters:
-        parameter = own.pop(planned.name, None)
-        if parameter is None:
-            tied = planned.name in dict(module.named_parameters(remove_duplicate=False))
-            state = "is tied to another in the module" if tied else f"is not in this {type(module).__name__}"
-            raise _refusal(plan, f"its {plan.model} has a parameter {planned.name}, which {state}")
-        if tuple(parameter.shape) != planned.shape:
-            raise _refusal(
-                plan, f"{planned.name} is {list(planned.shape)} in the plan and {list(parameter.shape)} in the module"
-            )
-    if own:
-        raise _refusal(plan, f"the module has a parameter {next(iter(own))}, which the plan lacks")
 
 
 def check_inputs(inputs: Sequence[Tensor], plan: Plan) -> None:
@@ -146,7 +126,7 @@ class _Matcher:
 
     def refuse(self, difference: str) -> PlanError:
         if self.training:
-            return _refusal(self.plan, difference)
+            return other_model(self.plan, difference)
         return PlanError(
             f"in evaluation mode the module differs too much from {self.plan.source}: {difference}. Load a checkpoint "
             "into the plain model to evaluate it"
@@ -191,7 +171,7 @@ def _check_frozen(captured: Captured, plan: Plan, parameters: dict[str, Node]) -
     reached = reached_by_gradients(captured)
     for planned in plan.parameters:
         if parameters[planned.name] in reached and not planned.trainable:
-            raise _refusal(plan, f"{planned.name} is frozen in the plan and trained in the module")
+            raise other_model(plan, f"{planned.name} is frozen in the plan and trained in the module")
 
 
 def match(captured: Captured, plan: Plan, parameters: dict[str, Node], training: bool) -> list[Pair]:

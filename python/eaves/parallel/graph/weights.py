@@ -16,7 +16,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from eaves.parallel.collectives import Pending, World
-from eaves.parallel.routes import Route, travel
+from eaves.parallel.graph.routes import Route, travel
 
 
 @dataclass(eq=False)

@@ -20,7 +20,8 @@ from torch.utils import _pytree as pytree
 
 from eaves.graphs.tracing import autograd_functions
 from eaves.parallel import PlanError
-from eaves.parallel.python_state import PLAIN, PythonState, global_random_generators, is_random_generator
+from eaves.parallel.graph.python_state import PLAIN, PythonState, global_random_generators, is_random_generator
+from eaves.parallel.parameters import check_parameter_hooks, refuse_hooks
 from eaves.parallel.user_code import is_model_code, line_of_call, line_of_definition
 
 HOOK = "a gradient hook is registered here, and a plan does not call it; change the gradients after backward instead"
@@ -62,20 +63,11 @@ LAYERS = nn.__path__[0]
 
 
 def check_hooks(parts: Mapping[str, nn.Module], parameters: Mapping[str, Tensor]) -> None:
-    def refuse(hooks: Mapping[int, Any] | None, what: str, name: str = "") -> None:
-        for hook in hooks.values() if hooks else ():
-            raise PlanError(
-                f"{line_of_definition(hook)}: this is {what} {name or 'the module'}, which a plan cannot keep; "
-                "remove it, and change any gradients after backward instead"
-            )
-
-    for name, parameter in parameters.items():
-        refuse(parameter._backward_hooks, "a gradient hook on", name)
-        refuse(parameter._post_accumulate_grad_hooks, "a post-accumulate gradient hook on", name)
+    check_parameter_hooks(parameters)
     for name, part in parts.items():
-        refuse(part._backward_hooks or part._backward_pre_hooks, "a backward hook on", name)
+        refuse_hooks(part._backward_hooks or part._backward_pre_hooks, "a backward hook on", name)
     for_all = all_modules._global_backward_hooks or all_modules._global_backward_pre_hooks
-    refuse(for_all, "a backward hook on", "every module")
+    refuse_hooks(for_all, "a backward hook on", "every module")
 
 
 def roots_of(module: nn.Module, call: Any) -> dict[str, Any]:

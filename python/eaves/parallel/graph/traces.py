@@ -16,7 +16,7 @@ from torch.utils import _pytree as pytree
 from eaves.graphs.capture import Captured, capture
 from eaves.graphs.tracing import trace as trace_only
 from eaves.parallel import PlanError
-from eaves.parallel.guards import AUTOCAST, DATA, Watcher, check_repeatable
+from eaves.parallel.graph.guards import AUTOCAST, DATA, Watcher, check_repeatable
 
 PREFIX = "inner."
 

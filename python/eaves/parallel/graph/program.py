@@ -19,14 +19,14 @@ from torch.fx import Node
 from torch.fx.node import map_arg
 
 from eaves.graphs.emitter import arguments_of, value_of
-from eaves.parallel import weights
-from eaves.parallel.batch_norm import batch_norm
-from eaves.parallel.matching import Value, match, output_shapes, tensor_arguments, value_at
+from eaves.parallel.graph import weights
+from eaves.parallel.graph.batch_norm import batch_norm
+from eaves.parallel.graph.matching import Value, match, output_shapes, tensor_arguments, value_at
+from eaves.parallel.graph.operators import RULES, LocalCall, Operand
+from eaves.parallel.graph.routes import Reshard, Route, follow, moves_to_whole
+from eaves.parallel.graph.traces import Trace
 from eaves.parallel.mesh import Mesh
-from eaves.parallel.operators import RULES, LocalCall, Operand
 from eaves.parallel.plan import Move, Operator, Placements, Plan, Shape, Taken, of_gradient, of_value
-from eaves.parallel.routes import Reshard, Route, follow, moves_to_whole
-from eaves.parallel.traces import Trace
 
 # Slots that every program has.
 SEED, REGATHERER = 0, 1
