@@ -22,6 +22,25 @@ Budget job_budget(const Profile& profile) {
   return mean_of(budgets);
 }
 
+const DeviceMemory* fullest_memory(const Profile& profile) {
+  const DeviceMemory* fullest = nullptr;
+  for (const RankProfile& rank : profile.ranks) {
+    const DeviceMemory* memory = working_memory(rank);
+    if (memory == nullptr || !memory->peak) continue;
+    if (fullest == nullptr || memory->peak > fullest->peak) fullest = memory;
+  }
+  return fullest;
+}
+
+std::optional<Nanoseconds> unprofiled_step(const Profile& profile) {
+  Nanoseconds sum = 0;
+  for (const RankProfile& rank : profile.ranks) {
+    if (!rank.overhead) return std::nullopt;
+    sum += rank.overhead->unprofiled_step;
+  }
+  return sum / std::ssize(profile.ranks);
+}
+
 std::string_view processor_of(const RankProfile& rank) {
   if (!rank.mean_step.on_gpu()) return "CPU";
   const auto is_tpu = [](const GpuSummary& gpu) { return gpu.name && gpu.name->starts_with("TPU"); };

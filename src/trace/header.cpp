@@ -52,6 +52,10 @@ RecorderNotes notes_of(const Json& json) {
       notes.unprofiled_steps.push_back(std::llround(*time * kMicrosecond));
     }
   }
+  const std::optional<double> planned = json["plan"]["step_us"].number();
+  if (const auto bytes = json["plan"]["tensor_bytes"].number();
+      planned > 0 && planned < 1e12 && bytes > 0 && bytes < 1e18)
+    notes.planned = {std::llround(planned.value_or(0) * kMicrosecond), std::llround(bytes.value_or(0))};
   for (const Json& census : json["censuses"].items()) notes.censuses.push_back(census_of(census));
   return notes;
 }

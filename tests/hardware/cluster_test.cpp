@@ -220,6 +220,7 @@ TEST(ClusterFile, ADeviceLikeACatalogueGpuKeepsWhatItDoesNotReplace) {
   EXPECT_NE(again.device.provenance, Provenance::Measured);
   EXPECT_EQ(find_peak(again.device, DType::BFloat16, ComputeUnit::Matrix).value_or(Peak{}).flops_per_second, 989.4e12);
   EXPECT_THROW(parsed(R"({"device": {"like": "h9000"}})"), Error);
+  EXPECT_THROW(parsed(R"({"device": {"like": "h100-sxm-80gb", "gflops": {"bf16": 5e5}}})"), Error);
 }
 
 TEST(ClusterFile, EveryPresetNamesItsSourcesAndSurvivesSaving) {

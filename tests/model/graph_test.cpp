@@ -194,7 +194,6 @@ TEST(Config, WindowsFollowEachFamilysFields) {
 
 TEST(Config, WhatIsNotModelledIsRefusedByName) {
   const std::vector<std::array<std::string_view, 3>> faults{
-      {"{", R"({"text_config": {"num_local_experts": 8},)", "mixture of experts"},
       {"mistral", "bert", "'bert' is not modelled"},
       {"{", R"({"quantization_config": {"bits": 4},)", "quantised"},
       {"{", R"({"architectures": ["MistralForTokenClassification"],)", "MistralForTokenClassification"},

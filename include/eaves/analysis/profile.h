@@ -19,6 +19,7 @@
 #include "eaves/analysis/tables.h"
 #include "eaves/base/framework.h"
 #include "eaves/trace/capabilities.h"
+#include "eaves/trace/planned_step.h"
 
 namespace eaves::analysis {
 
@@ -128,6 +129,7 @@ struct RankProfile {
   /// Of the recorded steps, in which a thread was ready to run and had no CPU; for the thread that waited longest.
   std::optional<double> cpu_wait_share;
   std::optional<bool> cpu_has_bf16;
+  std::optional<trace::PlannedStep> planned;
 
   std::vector<GpuSummary> gpus;
   std::vector<OperatorRow> operators;  ///< By name; most self time first.
@@ -164,6 +166,12 @@ struct Profile {
 
 /// The memory that a rank computes in: the CPU's in a CPU job, else its fullest GPU's. Null if none was recorded.
 const DeviceMemory* working_memory(const RankProfile& rank);
+
+/// That of the rank with the highest known peak, or null.
+const DeviceMemory* fullest_memory(const Profile& profile);
+
+/// The mean rank's step without the profiler, if every rank timed some.
+std::optional<Nanoseconds> unprofiled_step(const Profile& profile);
 
 /// What a rank computes on: "CPU", "GPU" or "TPU".
 std::string_view processor_of(const RankProfile& rank);

@@ -56,6 +56,7 @@ struct Estimation {
   Routing routing = Routing::Dropless;
   bool compiled = false;
   TransformerOptions options;
+  plan::Optimizer optimizer = plan::Optimizer::Adam;
   /// If nothing fits: changes to the job with which something would, as flags, and the best layout under each.
   std::vector<std::pair<std::string, Prediction>> remedies;
 

@@ -31,6 +31,7 @@ struct Attachment {
   int batch_dim = 0;
   std::vector<std::string> whole_inputs;  ///< They have no batch, or it is not split.
   std::vector<int> output_dims;           ///< Where each result has a split batch, or -1.
+  std::vector<int> output_ranks;          ///< A call with other results than the example's has its own dims.
   bool sums = false;                      ///< A sum over the batch is part of the loss.
   /// If set, the batch is split only until these modules return. All that follows sees the whole batch, and is split by
   /// `styles` over the same devices.

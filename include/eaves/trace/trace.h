@@ -13,6 +13,7 @@
 #include "eaves/base/units.h"
 #include "eaves/trace/capabilities.h"
 #include "eaves/trace/diagnostics.h"
+#include "eaves/trace/planned_step.h"
 
 namespace eaves::trace {
 
@@ -118,6 +119,7 @@ struct RecorderNotes {
   std::vector<std::vector<KnownBlock>> censuses;  ///< One for each of Trace::censuses.
   std::optional<double> cpu_wait_share;
   std::optional<bool> cpu_has_bf16;  ///< In its instruction set.
+  std::optional<PlannedStep> planned;
 };
 
 /// The keys of the header that eaves understands. The rest may hold secrets, and is never kept.

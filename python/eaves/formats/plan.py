@@ -63,6 +63,8 @@ class Runtime(Record):
     whole_inputs: list[str]
     #: Where each result has a split batch, or -1.
     output_dims: list[int]
+    #: How many dimensions each result has.
+    output_ranks: list[int]
     #: Whether a sum over the batch is part of the loss.
     sums: bool
     #: Whether a part of the module sees the whole batch, with `styles` over the `dp` devices.

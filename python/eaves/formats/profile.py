@@ -677,6 +677,10 @@ class Rank(Record):
     unprofiled_step_us: float | None
     #: The median recorded step less that one.
     profiler_overhead_us: float | None
+    #: The step that was predicted by the plan that the job ran under.
+    planned_step_us: Omittable[float]
+    #: The same for the tensors on the fullest rank.
+    planned_peak_bytes: Omittable[int]
     #: The recording's FLOPs in matrix products, convolutions, attention and recurrent cells, each counted once; null if
     #: any is unknown.
     matrix_flops: int | None

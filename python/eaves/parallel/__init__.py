@@ -7,6 +7,8 @@ which part a rank holds, `collectives` talks to the backend, and `watchdog` name
 
 from eaves.errors import Error
 
+promised: dict[str, float] = {}  # What the plan in use predicts. `eaves profile` shows it beside what it measures.
+
 
 class PlanError(Error):
     """The plan cannot be run with this module, these inputs or these ranks. The message names the difference."""

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import torch
 from torch import nn
 
-from eaves.parallel import PlanError, startup
+from eaves.parallel import PlanError, promised, startup
 from eaves.parallel.agreement import dissenters
 from eaves.parallel.collectives import World
 from eaves.parallel.parameters import Initializer, check_initializable, check_parameter_hooks, check_parameters
@@ -97,4 +97,5 @@ def parallelize(
     parts = find_parts(module, plan, plan.runtime)
     world, seed = join()
     attach(module, parts, plan, world, Options(batch == "local", mixed_precision, gather_outputs, initialize, seed))
+    promised.update(step_us=plan.runtime.step_us, tensor_bytes=plan.runtime.tensor_bytes)
     return module

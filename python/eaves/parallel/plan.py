@@ -119,6 +119,7 @@ class Runtime:
     batch_dim: int
     whole_inputs: tuple[str, ...]
     output_dims: tuple[int, ...]
+    output_ranks: tuple[int, ...]
     sums: bool
     gathers: bool
     gathered_after: tuple[str, ...]

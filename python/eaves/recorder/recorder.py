@@ -411,6 +411,7 @@ class Recorder:
             "step_source": self._source,
             "steps_wanted": self._channel.steps,
             "unprofiled_step_us": [end.ns_since(start) / 1000 for start, end in self._timed],
+            "plan": getattr(sys.modules.get("eaves.parallel"), "promised", {}),
         }
         path = os.path.join(self._channel.folder, f"rank{self._rank}.pt.trace.json.gz")
         gpu_work = recording.save(path, self._channel.scratch, facts, self._channel.secrets)

@@ -67,7 +67,7 @@ def _written_bytes() -> int | None:
     return None
 
 
-class _Observer(TorchDispatchMode):
+class Observer(TorchDispatchMode):
     """Counts the bytes that reach the backend, and makes two runs draw the same numbers."""
 
     def __init__(self) -> None:
@@ -94,7 +94,7 @@ class _Observer(TorchDispatchMode):
         else:  # DTensor's take the group's name, and do not take their result.
             group = args[-1] if isinstance(args[-1], dist.ProcessGroup) else _resolve_process_group(args[-1])
             size *= group.size() if "all_gather" in name else 1
-        if "recv" in name or (group is dist.group.WORLD and size <= LARGEST_CHECK_BYTES):
+        if "recv" in name or ("send" not in name and group is dist.group.WORLD and size <= LARGEST_CHECK_BYTES):
             return
         share = 1 if "send" in name else (group.size() - 1) / group.size()
         self.sent_bytes += (2 if "allreduce" in name.replace("_", "") else 1) * size * share
@@ -148,8 +148,8 @@ def _loss_of(outputs: Any) -> Tensor:
     return torch.stack([(each - target).square().mean() for each, target in zip(whole, targets)]).sum()
 
 
-def _step(module: nn.Module, args: Any, kwargs: Any) -> tuple[Tensor, _Observer]:
-    observer = _Observer()
+def _step(module: nn.Module, args: Any, kwargs: Any) -> tuple[Tensor, Observer]:
+    observer = Observer()
     module.zero_grad()
     with observer.watching():
         outputs = module(*args, **kwargs)

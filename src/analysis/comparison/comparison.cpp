@@ -30,25 +30,6 @@ std::vector<Budget> job_steps(const Profile& profile) {
   return steps;
 }
 
-const DeviceMemory* fullest_memory(const Profile& profile) {
-  const DeviceMemory* fullest = nullptr;
-  for (const RankProfile& rank : profile.ranks) {
-    const DeviceMemory* memory = working_memory(rank);
-    if (memory == nullptr || !memory->peak) continue;
-    if (fullest == nullptr || memory->peak > fullest->peak) fullest = memory;
-  }
-  return fullest;
-}
-
-std::optional<Nanoseconds> unprofiled_step(const Profile& profile) {
-  Nanoseconds sum = 0;
-  for (const RankProfile& rank : profile.ranks) {
-    if (!rank.overhead) return std::nullopt;
-    sum += rank.overhead->unprofiled_step;
-  }
-  return sum / std::ssize(profile.ranks);
-}
-
 ComparedJob describe_job(const Profile& profile, const std::vector<Budget>& steps) {
   const RankProfile& first = profile.ranks.front();
   const std::filesystem::path file = first.file;

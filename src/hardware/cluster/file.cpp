@@ -134,6 +134,12 @@ Ceilings read_cluster_device(const JsonField& section) {
   if (variant) device = ceilings_of(device_named(section["like"]));
   device.name = section["name"].text(device.name);
   if (section["threads"].present()) read_count(section["threads"], device.threads.emplace());
+  for (const Peak& peak : device.peaks) {
+    const std::string name(to_string(peak.dtype));
+    if (peak.unit == ComputeUnit::Matrix && !peak.tf32 && section["gflops"][name].present() &&
+        !section["matrix_gflops"][name].present())
+      section["matrix_gflops"][name].must_be("given too, since this GPU's products do not run at the peak in gflops");
+  }
   read_peaks(section["gflops"], ComputeUnit::Vector, device);
   read_peaks(section["matrix_gflops"], ComputeUnit::Matrix, device);
   if (device.peaks.empty()) section["gflops"].must_be(R"(the peak of each data type, as in {"fp32": 100})");

@@ -90,8 +90,10 @@ Attachment Runtime::with_inputs(const BatchCut* cut) const {
     if (value.role == Role::Parameter && cut != nullptr && cut->whole[at])
       out.whole_batch_parameters.push_back(value.name);
   }
-  for (const int value : graph.outputs)
+  for (const int value : graph.outputs) {
     out.output_dims.push_back(is_split(value) ? outline_.tensors[value].batch.value_or(Cut{}).index : -1);
+    out.output_ranks.push_back(static_cast<int>(graph.values[value].shape.size()));
+  }
   if (cut != nullptr) out.gathered_after = cut->gathered_after;
   return out;
 }

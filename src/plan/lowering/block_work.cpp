@@ -149,7 +149,9 @@ class BlockLowering {
         if (again || outline_.storage_of(port.value).saved) need(port.value, needed);
       }
       if (again) result.again.add(work.forward);
-      if (policy == Recompute::Full) result.again.add({.exchanges = work.gathers});
+      // The runtime's checkpoints run the layer's Python again, and skip only kernels.
+      if (policy == Recompute::Full || (job_.attached && policy == Recompute::Selective))
+        result.again.add({.exchanges = work.gathers});
       if (!again) result.kept_bytes += work.kept_bytes;
     }
     for (const int storage : needed) {

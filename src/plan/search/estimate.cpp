@@ -124,7 +124,8 @@ Estimation describe_job(const TrainingJob& job, const LayoutSearch& search) {
                         .fp8 = job.fp8,
                         .routing = job.routing,
                         .compiled = job.compiled,
-                        .options = job.options};
+                        .options = job.options,
+                        .optimizer = job.optimizer};
   if (!outline.model_work.empty()) {
     estimation.family = std::ranges::max(outline.model_work, {}, &model::KernelWork::matrix_flops).family;
   }

@@ -1,6 +1,9 @@
 #include "ranking.h"
 
 #include <algorithm>
+#include <array>
+#include <cmath>
+#include <map>
 #include <numeric>
 #include <utility>
 

@@ -231,10 +231,11 @@ class StepPredictor {
     time.input = measured.input_seconds * result_.micro_batches;
     if (measured.step) time.host += measured.step->host * result_.micro_batches;
     time.stragglers = pricing_.allowance(drained, layout_);
-    const auto sent_by = [](const DeviceCost& device) { return device.blocks.sent.traffic.sent_bytes; };
-    Sending sent = std::ranges::max_element(devices_, {}, sent_by)->blocks.sent;
-    sent.add(between_stages(tied));
-    result_.sent = sent.traffic;
+    for (std::size_t index = 0; index < devices_.size(); ++index) {
+      Sending sent = devices_[index].blocks.sent;
+      if (index == 0 || index + 1 == devices_.size() || shape_.devices < layout_.pp) sent.add(between_stages(tied));
+      if (index == 0 || sent.traffic.sent_bytes > result_.sent.sent_bytes) result_.sent = sent.traffic;
+    }
   }
 
   [[nodiscard]] double reserve_of(const BlockCost& blocks, double kept_bytes, const MemoryByRole& memory) const {

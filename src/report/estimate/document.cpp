@@ -188,6 +188,10 @@ void settings_section(Writer& out, const Estimation& estimation) {
     if (settings.layout != nullptr) {
       out.command(settings.name, settings.flags);
       notes.insert(notes.begin(), fmt::format("For release {}.", settings.version));
+      if (estimation.trainer == plan::Trainer::PyTorch) {
+        notes.push_back(fmt::format("The times above are plain PyTorch's; --framework {} gives its own.",
+                                    settings.key == "torchtitan" ? "torchtitan" : "megatron"));
+      }
     }
     out.note(joined(notes, " "));
   }

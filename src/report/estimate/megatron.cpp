@@ -100,6 +100,8 @@ FrameworkSettings megatron_settings(const Estimation& estimation, const Predicti
     add(out, "--num-layers-per-virtual-pipeline-stage", counts.front());
   }
   add_if(out, predicts_more, {"--mtp-num-layers 1"});
+  add_if(out, estimation.optimizer != plan::Optimizer::Adam, {"--optimizer sgd"});
+  add_if(out, estimation.optimizer == plan::Optimizer::Sgd, {"--sgd-momentum 0"});
   add_replicas(out, layout);
   if (estimation.experts > 0) add_experts(out, estimation, layout);
   add_recomputation(out, estimation, layout.recompute);

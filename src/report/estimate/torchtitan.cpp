@@ -67,6 +67,7 @@ void note_transforms(FrameworkSettings& out, const Estimation& estimation, const
   if (estimation.options.lora_rank > 0)
     needed.push_back(fmt::format("LoRATransform(rank={})", estimation.options.lora_rank));
   if (estimation.fp8 == plan::Fp8::Mx) needed.emplace_back("MXFP8LinearConverter");
+  if (estimation.options.multi_token_prediction) needed.emplace_back("its layer for multi-token prediction");
   if (!needed.empty())
     out.notes.push_back(fmt::format("The model's config also needs {}.", fmt::join(needed, " and ")));
   if (estimation.fp8 != plan::Fp8::Off && estimation.fp8 != plan::Fp8::Mx)

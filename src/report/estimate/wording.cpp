@@ -92,7 +92,7 @@ std::vector<Cause> causes_of(const estimate::StepBudget& time) {
   return {{"forward", time.forward},
           {"backward", time.backward},
           {"recomputation", time.recompute},
-          {"optimizer", time.optimizer},
+          {"optimizer and accumulation", time.optimizer},
           {"tensor-parallel comm", time.tensor},
           {"context-parallel comm", time.context},
           {"expert-parallel comm", time.expert},

@@ -78,6 +78,7 @@ void runtime_keys(KeyVisitor& out, const estimate::Estimation& job, const plan::
   out.key("batch_dim", attachment.batch_dim, "The dimension of the first input that is the batch");
   out.key("whole_inputs", attachment.whole_inputs, "The inputs that are not split by batch");
   out.key("output_dims", attachment.output_dims, "Where each result has a split batch, or -1");
+  out.key("output_ranks", attachment.output_ranks, "How many dimensions each result has");
   out.key("sums", attachment.sums, "Whether a sum over the batch is part of the loss");
   out.key("gathers", attachment.gathered_after.has_value(),
           "Whether a part of the module sees the whole batch, with `styles` over the `dp` devices");

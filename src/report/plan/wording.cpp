@@ -18,11 +18,14 @@ std::string count_text(std::int64_t count) {
 }
 
 std::string proof_of_layout(const Planning& planning, const LaidOut& outer) {
-  const std::string sifted = estimated::count_sentence(outer.usual.principal());
+  const estimate::Ranking& ranking = outer.usual.principal();
+  const std::string sifted = ranking.candidates > 0 ? estimated::count_sentence(ranking) : "No usual layout applies.";
+  if (planning.attachment && !outer.usual.from_config)
+    return sifted + " Only what eaves.parallelize can attach to the module's parts was considered.";
   if (outer.inner_searches == 0) {
     return sifted +
-           " Operators got no strategies of their own, which needs --framework pytorch, no --tp, and a layout without "
-           "experts or context parallelism.";
+           " Operators got no strategies of their own, which needs a model's graph, --framework pytorch, no --tp or "
+           "--shard, and a layout without experts or context parallelism.";
   }
   const double gap = planning.gap.value_or(0);
   return fmt::format(
@@ -39,9 +42,10 @@ std::string how_it_runs(const Planning& planning, const LaidOut& outer) {
            "framework.";
   if (!outer.usual.from_config) return "eaves.parallelize runs this plan.";
   const Prediction& step = planning.attachment->step;
-  return fmt::format("On Hugging Face's model, eaves.parallelize runs {}, in an estimated {} and {}.",
-                     estimated::name_of(step.layout), format_seconds(step.time.total()),
-                     format_size(step.memory.total()));
+  return fmt::format(
+      "On Hugging Face's model, eaves.parallelize runs {}, in an estimated {} and {}. `eaves estimate` gives the "
+      "settings for other frameworks.",
+      estimated::name_of(step.layout), format_seconds(step.time.total()), format_size(step.memory.total()));
 }
 
 }  // namespace

@@ -100,7 +100,7 @@ render::Document document_of(const analysis::Profile& result) {
   render::Document document{
       .kind = "profile",
       .headline = headline_of(result),
-      .subject = {subject_of(result), overhead_sentence(result.ranks.front())},
+      .subject = {subject_of(result), overhead_sentence(result.ranks.front()), plan_sentence(result)},
       .alert = result.partial ? "Part of the recording is missing, so these figures describe only what is left. "
                                 "The warnings say what was lost."
                               : "",

@@ -331,6 +331,12 @@ void rank_keys(KeyVisitor& out, const RankProfile& rank) {
     out.key("profiler_overhead_us", us(overhead.profiled_step - overhead.unprofiled_step),
             "The median recorded step less that one");
   });
+  out.added_later([&] {
+    out.known_if(rank.planned, [&](const trace::PlannedStep& planned) {
+      out.key("planned_step_us", us(planned.time), "The step that was predicted by the plan that the job ran under");
+      out.key("planned_peak_bytes", planned.tensor_bytes, "The same for the tensors on the fullest rank");
+    });
+  });
   out.key("matrix_flops", if_known(rank.matrix_flops_complete, rank.known_matrix_flops),
           "The recording's FLOPs in matrix products, convolutions, attention and recurrent cells, each counted once; "
           "null if any is unknown");

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
 #include <filesystem>
 
 #include "../wording.h"
@@ -121,6 +122,24 @@ std::string overhead_sentence(const RankProfile& rank) {
   }
   return fmt::format("Without the profiler a step took {}: its overhead is about {} ({}).", format_time(unprofiled),
                      format_time(profiled - unprofiled), format_share(fraction_of(profiled - unprofiled, unprofiled)));
+}
+
+std::string plan_sentence(const Profile& profile) {
+  const RankProfile& first = profile.ranks.front();
+  if (!first.planned) return {};
+  const auto beside = [](std::int64_t planned, std::int64_t measured, auto format) {
+    const double ratio = fraction_of(measured, planned);
+    return fmt::format("{} and measured {} ({:.0f}% {})", format(planned), format(measured), 100 * std::abs(ratio - 1),
+                       ratio < 1 ? "less" : "more");
+  };
+  std::string text = "The step was planned at " +
+                     beside(first.planned->time, unprofiled_step(profile).value_or(first.mean_step.spread.median),
+                            [](Nanoseconds time) { return format_time(time); });
+  if (const DeviceMemory* memory = fullest_memory(profile)) {
+    text += "; peak memory at " + beside(first.planned->tensor_bytes, memory->peak.value_or(0),
+                                         [](Bytes bytes) { return format_bytes(bytes); });
+  }
+  return text + '.';
 }
 
 std::string brief_name(std::string_view name) {

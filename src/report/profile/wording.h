@@ -29,6 +29,8 @@ std::string cpu_wait_sentence(const analysis::Profile& profile);
 
 /// Empty unless the steps were also timed without the profiler.
 std::string overhead_sentence(const analysis::RankProfile& rank);
+/// Empty unless the job trained under a plan.
+std::string plan_sentence(const analysis::Profile& profile);
 
 /// Without the start that many kernels or backward nodes share, which would fill a narrow column.
 std::string brief_name(std::string_view name);

@@ -130,6 +130,9 @@ class Split:
         scale = 1
         if self.name in ("reshape", "expand"):
             named["shape" if self.name == "reshape" else "size"] = self.shape(self.rule["outputs"][0], length)
+        elif self.name in ("split", "split_with_sizes"):
+            sizes = [self.shape(port, length)[named["dim"]] for port in self.rule["outputs"]]
+            named |= {"split_size": sizes[0]} if self.name == "split" else {"split_sizes": sizes}
         elif "groups" in named and all(map(self.holds, [*self.rule["inputs"][:2], *self.rule["outputs"]])):
             named["groups"] = length
         elif self.name == "embedding" and sums:

@@ -13,6 +13,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 import traceback
 from pathlib import Path
 
@@ -94,7 +95,7 @@ def main(program, ranks, *jobs):
 
         def on_each_rank(remaining):
             for job in remaining:
-                found = [None] * zoo.ranks
+                found, start = [None] * zoo.ranks, time.monotonic()
                 dist.all_gather_object(found, run(zoo, job))
                 if dist.get_rank() == 0:
                     row = {
@@ -104,7 +105,7 @@ def main(program, ranks, *jobs):
                     }
                     if plan := zoo.plans.get(job):
                         row |= {"predicted_bytes": predicted_bytes(plan), "runtime": dataclasses.asdict(plan.runtime)}
-                    print(json.dumps({"job": job, **row}), flush=True)
+                    print(json.dumps({"job": job, "seconds": round(time.monotonic() - start, 1), **row}), flush=True)
                     (zoo.folder / "done").write_text(job)
                 dist.barrier()
 

@@ -10,7 +10,8 @@ import pytest
 import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as checkpoint
-from eaves.parallel import startup, weights
+from eaves.parallel import startup
+from eaves.parallel.graph import weights
 from eaves.verify.comparison import compare
 from torch import nn
 from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict

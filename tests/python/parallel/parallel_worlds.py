@@ -1,4 +1,4 @@
-"""Holds many plans of many models to one process. Each model is exported once, and each world is started once.
+"""Holds many one-pass plans of many models to one process. Each model is exported once, and each world is started once.
 
     parallel_worlds.py build/bin/eaves --models mlp gpt2 --worlds 2x2 2x3 --seeds 20
 
@@ -66,7 +66,7 @@ class Zoo:
         nodes, per_node = world.split("x")
         path = self.folder / f"{name} {world} {' '.join(flags) or 'best'}"
         command = [self.program, "plan", self.folder / f"{name}.json", "--cluster", self.folder / "cluster.json"]
-        command += ["--nodes", nodes, "--per-node", per_node, "-o", path, *flags]
+        command += ["--nodes", nodes, "--per-node", per_node, "--one-pass", "-o", path, *flags]
         done = subprocess.run(command, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
         return read_plan(path)

@@ -1,4 +1,4 @@
-"""`eaves.parallelize` and `eaves verify`, on real ranks over gloo. parallel_worlds.py starts them."""
+"""One-pass plans and `eaves verify`, on real ranks over gloo. parallel_worlds.py starts them."""
 
 import json
 import re
@@ -181,7 +181,7 @@ def test_plan_files_as_users_keep_them(eaves, two_ranks, tmp_path):
         (text.replace('"version": 1', '"version": 2', 1), "version 2 is newer"),
         (text.replace('"mesh"', '"grid"'), "damaged: 'mesh' is missing"),
         (text.replace('["R"]', '["Q"]'), "damaged: 'Q' is not a placement"),
-        (eaves.run("plan", "alexnet", "--per-node", 2, "--json", "-").stdout, "is an estimate only"),
+        (eaves.run("plan", "alexnet", "--per-node", 2, "--one-pass", "--json", "-").stdout, "is an estimate only"),
     ):
         path.write_text(content)
         with pytest.raises(PlanError, match=message):

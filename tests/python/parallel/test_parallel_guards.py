@@ -1,4 +1,4 @@
-"""A module trains under a plan as it does in one process, or is refused at its own line. One rank is enough for that.
+"""Under a one-pass plan, a module trains as it does in one process, or is refused at its own line. One rank is enough.
 
 In each model that must be refused, `# refused` marks the line that the error names.
 """
@@ -70,7 +70,7 @@ def planned(eaves, tmp_path_factory):
 
     def parallel(build):
         export(build(), BATCH, folder / "graph.json")
-        eaves.run("plan", folder / "graph.json", "--per-node", 1, "-o", folder / "plan.json")
+        eaves.run("plan", folder / "graph.json", "--per-node", 1, "--one-pass", "-o", folder / "plan.json")
         return parallelize(build(), folder / "plan.json", device="cpu")
 
     yield parallel

@@ -106,7 +106,7 @@ def test_the_winner_leaves_room_for_the_memory_error(eaves):
     assert best["tensor_bytes"] < 0.95 * limit
     assert best["step_low_us"] < best["step_us"] < best["step_high_us"]
     assert result["tight"]
-    assert all(best["tensor_bytes"] < each["tensor_bytes"] <= limit for each in result["tight"])
+    assert all(each["tensor_bytes"] <= limit and best["peak_bytes"] < each["peak_bytes"] for each in result["tight"])
 
 
 def test_what_is_said_to_fit_instead_does(eaves):

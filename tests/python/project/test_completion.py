@@ -128,9 +128,9 @@ def test_the_words_offered_are_those_that_the_command_takes(eaves):
 
 
 def test_a_bundled_model_does_not_hide_a_file(eaves, tmp_path):
-    (tmp_path / "gpt.json").touch()
+    (tmp_path / "alex.json").touch()
     script = eaves.run("completion", "bash").stdout
-    assert offered_by_bash(script, "plan", "gp", cwd=tmp_path) == ["gpt2", "gpt.json"]
+    assert offered_by_bash(script, "plan", "al", cwd=tmp_path) == ["alexnet", "alex.json"]
 
 
 def test_help_names_a_command_either_way(eaves):

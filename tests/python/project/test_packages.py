@@ -114,5 +114,5 @@ def test_an_outside_project_builds_against_the_installed_library(eaves, root, tm
     assert events == f"GPU events: {len(on_gpu)}"
     mean_us = eaves.json("analyze", trace)["ranks"][0]["budget"]["mean_us"]
     assert step == f"Mean step in ns: {round(mean_us * 1000)}"
-    flags = ["--cluster", "dgx-a100", "--nodes", 2, "--batch", 16, "--seq", 128, "--axes", 1]
+    flags = ["--cluster", "dgx-a100", "--nodes", 2, "--batch", 16, "--seq", 128, "--axes", 1, "--one-pass"]
     assert plan == eaves.run("plan", "gpt2", *flags).stdout

@@ -126,10 +126,10 @@ class Results:
         )
 
     def _dims(self, tensors: list[Tensor], own: int) -> Iterator[int | None]:
-        planned = self.runtime.output_dims if len(self.runtime.output_dims) == len(tensors) else None
+        as_planned = tuple(each.dim() for each in tensors) == self.runtime.output_ranks and not self.runtime.from_config
         for index, tensor in enumerate(tensors):
-            if planned is not None and planned[index] < tensor.dim() and not self.runtime.from_config:
-                yield None if planned[index] < 0 else planned[index]
+            if as_planned:
+                yield None if self.runtime.output_dims[index] < 0 else self.runtime.output_dims[index]
             elif self.runtime.gathers:
                 yield None
             else:

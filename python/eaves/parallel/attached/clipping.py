@@ -1,7 +1,7 @@
 """Makes PyTorch's gradient clipping count the gradients on every rank.
 
 Its own total would leave out a pipeline's other stages without a word, and fails on DTensors of several meshes. It has
-no hook, so the function that it calls is replaced. Other tensors still go to the original.
+no hook, so the two functions that it calls are replaced. Other tensors still go to the originals.
 """
 
 from __future__ import annotations
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 _engines: weakref.WeakSet[Engine] = weakref.WeakSet()
 _original = clip_grad._get_total_norm
+_scale = clip_grad._clip_grads_with_norm_
 
 
 def _copies(engine: Engine, weight: Any) -> int:
@@ -76,6 +77,15 @@ def total_norm(
     return result.to(torch.promote_types(engine.parameters[0].dtype, torch.float32))
 
 
+def scale_by_mesh(parameters: Tensor | Iterable[Tensor], *args: Any, **kwargs: Any) -> None:
+    groups: dict[Any, list[Tensor]] = {}
+    for each in [parameters] if isinstance(parameters, Tensor) else parameters:
+        groups.setdefault(getattr(each, "device_mesh", None), []).append(each)
+    for group in groups.values():
+        _scale(group, *args, **kwargs)
+
+
 def span_ranks(engine: Engine) -> None:
     _engines.add(engine)
     clip_grad._get_total_norm = torch.nn.utils.get_total_norm = total_norm
+    clip_grad._clip_grads_with_norm_ = torch.nn.utils.clip_grads_with_norm_ = scale_by_mesh

@@ -68,6 +68,8 @@ class Accumulation:
         # The losses' weighted sum, the sum of the weights, and the unit in which the backward passes took them.
         self.sums = torch.zeros(3, dtype=torch.float64, device=device)
         self.autocast = device.type, torch.get_autocast_dtype(device.type), torch.is_autocast_enabled(device.type)
+        if torch.float16 in (self.autocast[2] and self.autocast[1], engine.options.mixed_precision):
+            raise PlanError("micro-batches run backward before a GradScaler can scale the loss, so use bf16, not fp16")
 
     def _cut(self) -> list[Part]:
         """A pipeline needs equal micro-batches, and equally many on each replica."""
@@ -126,6 +128,8 @@ class Accumulation:
         factor = unit / torch.where(count > 0, count, 1)
 
         def loss_like(stand_in: Tensor) -> Any:
-            return _Deferred.apply((total / count).to(stand_in.dtype), factor, gradients, *self.engine.parameters)
+            # A stage whose weights are all frozen still has a loss to call backward on.
+            loss = (total / count).to(stand_in.dtype).requires_grad_()
+            return _Deferred.apply(loss, factor, gradients, *self.engine.parameters)
 
         return pytree.tree_map_only(Tensor, loss_like, self.outputs)

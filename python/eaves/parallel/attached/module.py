@@ -97,8 +97,13 @@ def attach(module: nn.Module, parts: Parts, plan: Plan, world: World, options: O
     if save := getattr(original, "save_pretrained", None):
 
         def save_pretrained(self: ParallelModule, *args: Any, state_dict: Any = None, **kwargs: Any) -> None:
-            gathered = self.full_state_dict() if state_dict is None else state_dict
-            save(self, *args, state_dict=gathered, **kwargs)
+            if state_dict is not None:
+                save(self, *args, state_dict=state_dict, **kwargs)
+                return
+            gathered = self.full_state_dict()
+            if world.rank == 0:
+                save(self, *args, state_dict=gathered, **kwargs)
+            world.gather([0])  # So that every rank can read the files.
 
         members["save_pretrained"] = save_pretrained
     # Hugging Face writes the class's name into a saved config.

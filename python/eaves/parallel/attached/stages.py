@@ -1,7 +1,8 @@
 """Runs one stage of a pipeline through the module's own forward.
 
 The code before the layers runs on every stage, so that each has its masks and positions. Earlier layers hand their
-input on, the stage's first layer takes what it received in place of its input, and the call ends after its last layer.
+input on, the stage's first layer takes what it received in place of its input, and the call ends as the next stage's
+first layer begins. So every hook between two layers runs once on real values.
 """
 
 from __future__ import annotations
@@ -87,6 +88,7 @@ class Stages:
                 part.forward = functools.wraps(part.forward)(functools.partial(self._embed, part, part.forward))
         for index, layer in enumerate(layers):
             layer.forward = functools.wraps(layer.forward)(functools.partial(self._layer, index, layer, layer.forward))
+        layers[-1].register_forward_hook(self._after_layers)
         root.forward = functools.wraps(root.forward)(functools.partial(self._root, root.forward))
 
     def _embed(self, part: nn.Embedding, forward: Callable[..., Any], indices: Tensor) -> Any:
@@ -119,19 +121,21 @@ class Stages:
         width, first, end = self.runtime.width, self.starts[self.stage], self.starts[self.stage + 1]
         if torch._C._current_graph_task_id() >= 0:  # The user's own checkpointing is running it again.
             raise PlanError("in a pipeline, turn the model's own checkpointing off, and plan with --recompute")
-        if self.stage < 0 or index == end:  # A first stage may have only the embedding,
+        if self.stage < 0 or index == end:
             replace_stream((args, kwargs), width, _end_stage)
         if index < first:
-            outputs = self._hand_on(layer, forward, args, kwargs)
-            self._is_past_layers = index == self.starts[-1] - 1  # and a last one only the head.
-            return replace_stream(outputs, width, self._received) if self._is_past_layers else outputs
+            return self._hand_on(layer, forward, args, kwargs)
         if index == first and self.stage > 0:
             args, kwargs = replace_stream((args, kwargs), width, self._received)
-        outputs = forward(*args, **kwargs)
-        self._is_past_layers = index == self.starts[-1] - 1
-        if index == end - 1 and self.stage < self.count - 1:
-            replace_stream(outputs, width, _end_stage)
-        return outputs
+        return forward(*args, **kwargs)
+
+    def _after_layers(self, _: nn.Module, __: Any, outputs: Any) -> Any:
+        """The last stage may have only the head."""
+        self._is_past_layers = True
+        if self.stage < self.count - 1:
+            replace_stream(outputs, self.runtime.width, _end_stage)
+        has_layers = self.runtime.stage_layers[-1] > 0
+        return outputs if has_layers else replace_stream(outputs, self.runtime.width, self._received)
 
     def _hand_on(self, layer: nn.Module, forward: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         """The layer's input, in the form of its result. To learn that form, each kind of layer is really run once."""

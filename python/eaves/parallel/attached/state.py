@@ -20,6 +20,7 @@ _BY_NAME = StateDictOptions(flatten_optimizer_state_dict=True)
 
 
 def full_state_dict(module: nn.Module, engine: Engine) -> dict[str, Any]:
+    engine.grid.world.gather([0])  # If only one rank calls this, the watchdog names the others.
     keeps = engine.grid.world.rank % (engine.grid.world.ranks // engine.runtime.pp) == 0
     engine.weights.release()
     state, wholes = {}, {}

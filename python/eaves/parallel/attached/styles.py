@@ -17,12 +17,6 @@ from eaves.parallel.attached.axis import chunks
 from eaves.parallel.attached.tensors import TOKENS, WHOLE, Activations, local_of
 
 
-def _matrix(module: Any) -> Tensor:
-    """Outputs by inputs."""
-    weight = local_of(module.weight)
-    return weight if isinstance(module, nn.Linear) else weight.t()
-
-
 class Styles:
     def __init__(self, activations: Activations) -> None:
         self.activations, self.axis = activations, activations.tensor
@@ -36,6 +30,17 @@ class Styles:
                 return split_forward(module, *args, *kwargs.values())
 
         module.forward = forward
+
+    def _own(self, weight: Tensor) -> Tensor:
+        """Each context-parallel rank has a share of its gradient."""
+        if isinstance(weight, DTensor) and self.activations.holds(weight):
+            return self.activations.local(weight, *weight.placements)
+        return local_of(weight)
+
+    def _matrix(self, module: Any) -> Tensor:
+        """Outputs by inputs."""
+        weight = self._own(module.weight)
+        return weight if isinstance(module, nn.Linear) else weight.t()
 
     def _spread(self, source: Tensor) -> tuple[Tensor, Placement]:
         """All of this context's tokens. Queries, keys and values share it, so that their gradients are reduced once."""
@@ -71,17 +76,19 @@ class Styles:
 
     def column(self, module: Any, source: Tensor) -> DTensor:
         local, context = self._spread(source)
-        result = functional.linear(local, _matrix(module), None if module.bias is None else local_of(module.bias))
+        result = functional.linear(local, self._matrix(module), None if module.bias is None else self._own(module.bias))
         features = module.weight.shape[0 if isinstance(module, nn.Linear) else 1]
         return self.activations.wrap(result, context, Shard(result.dim() - 1), (*source.shape[:-1], features))
 
     def row(self, module: Any, source: Tensor) -> Tensor:
         context, _ = self.activations.token_placements(source)
-        partial = functional.linear(self.activations.local(source, context, Shard(source.dim() - 1)), _matrix(module))
+        partial = functional.linear(
+            self.activations.local(source, context, Shard(source.dim() - 1)), self._matrix(module)
+        )
         return self._sum(partial, (*source.shape[:-1], partial.shape[-1]), context, module.bias)
 
     def vocabulary(self, module: Any, indices: Tensor) -> Tensor:
-        indices, table = self.activations.local(indices), local_of(module.weight)
+        indices, table = self.activations.local(indices), self._own(module.weight)
         shape = (*indices.shape, table.shape[1])
         context, _ = self.activations.stream_placements(shape)
         first = sum(chunks(module.num_embeddings, self.axis.size)[: self.axis.index])

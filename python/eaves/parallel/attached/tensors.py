@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import logging
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -10,11 +11,16 @@ import torch
 from torch import Tensor
 from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard
 
-from eaves.parallel.attached.axis import Axis, chunks, exchange
+from eaves.parallel.attached.axis import Axis, chunks, exchange, unchanged
 from eaves.parallel.attached.grid import Grid
 
 WHOLE = Replicate()
 TOKENS = Shard(1)
+
+# DTensor advises, on every rank, to join mesh dimensions that are not the user's to change.
+logging.getLogger("torch.distributed.tensor._redistribute").addFilter(
+    lambda line: "sequential" not in line.getMessage()
+)
 
 
 def as_dtensor(local: Tensor, mesh: Any, placements: Sequence[Placement], shape: Sequence[int]) -> DTensor:
@@ -79,10 +85,13 @@ class Activations:
         if not isinstance(tensor, DTensor) and wanted == (WHOLE, WHOLE):
             return tensor
         placed = self.adopt(tensor)
-        if placed.placements != wanted:
-            placed = placed.redistribute(placements=wanted)
         shared = wanted[0] == WHOLE and self.context.size > 1
-        return placed.to_local(grad_placements=(Partial() if shared else wanted[0], wanted[1]))
+        gradient = Partial() if shared else wanted[0], wanted[1]
+        if placed.placements == wanted:
+            return placed.to_local(grad_placements=gradient)
+        # DTensor keeps a gradient's strides when it gathers it into a contiguous tensor, and a view then fails.
+        local = placed.redistribute(placements=wanted).to_local(grad_placements=gradient)
+        return exchange(local, unchanged, Tensor.contiguous) if local.requires_grad else local
 
     def token_placements(self, tensor: Tensor) -> tuple[Placement, Placement]:
         """How its tokens are split now, leaving out any other split."""
