@@ -1,9 +1,13 @@
 """What the bed trains. Each function returns a module whose output is its loss, and one global batch."""
 
+import json
+from pathlib import Path
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+EXPERTS = Path(__file__).with_name("bed_experts.json")
 Example = tuple[nn.Module, tuple[Tensor, ...]]
 
 
@@ -48,6 +52,25 @@ def transformer(batch: int = 8, seq: int = 64) -> Example:
     blocks = [Block(width, heads=8) for _ in range(4)]
     network = nn.Sequential(nn.Embedding(vocabulary, width), *blocks, nn.LayerNorm(width), nn.Linear(width, vocabulary))
     return WithLoss(network), (torch.randint(vocabulary, (batch, seq)), torch.randint(vocabulary, (batch, seq)))
+
+
+class LanguageModel(nn.Module):
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, tokens: Tensor, labels: Tensor) -> Tensor:
+        loss: Tensor = self.network(input_ids=tokens, labels=labels, use_cache=False).loss
+        return loss
+
+
+def experts(batch: int = 8, seq: int = 64) -> Example:
+    """Hugging Face's Mixtral with two layers of eight experts, and 29 million parameters. Its plan is the config's."""
+    import transformers
+
+    config = transformers.AutoConfig.for_model(**json.loads(EXPERTS.read_text()))
+    tokens = torch.randint(config.vocab_size, (batch, seq))
+    return LanguageModel(transformers.AutoModelForCausalLM.from_config(config)), (tokens, tokens)
 
 
 def mlp(batch: int = 1024) -> Example:

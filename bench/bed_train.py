@@ -1,6 +1,6 @@
 """One rank of bench/bed.py: trains a model in several ways, which take turns, and rank 0 prints each step's figures.
 
-A way is `ddp`, `fsdp`, the path of a plan, or `alone`, which needs no launcher.
+A way is `ddp`, `fsdp`, `fsdp+tp`, the path of a plan, or `alone`, which needs no launcher.
 """
 
 import argparse
@@ -19,32 +19,52 @@ import torch
 import torch.distributed as dist
 from bed_network import link_bytes
 from torch import Tensor, nn
-from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
 from torch.distributed.fsdp import fully_shard
+from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 
 WARM_UP_STEPS = 2  # DistributedDataParallel rebuilds its buckets in the second.
+PER_NODE = 2
+COLUMNS = "query", "key", "value", "mlp.0", "self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"
+ROWS = "out", "mlp.2", "self_attn.o_proj"
 
 
-def with_fsdp(module: nn.Module) -> nn.Module:
+def blocks_of(module: nn.Module) -> list[nn.Module]:
+    return [part for part in module.modules() if type(part).__name__ in ("Block", "MixtralDecoderLayer")]
+
+
+def split_by_hand(module: nn.Module, mesh: DeviceMesh) -> None:
+    """Megatron's tensor parallelism, as PyTorch's tutorial writes it."""
+    for block in blocks_of(module):
+        names = dict(block.named_modules())
+        styles = {name: ColwiseParallel() if name in COLUMNS else RowwiseParallel() for name in COLUMNS + ROWS}
+        parallelize_module(block, mesh, {name: style for name, style in styles.items() if name in names})
+        if isinstance(block, bed_models.Block):
+            block.heads //= mesh.size()
+
+
+def with_fsdp(module: nn.Module, tp: int) -> nn.Module:
     """One unit for each transformer block, or else for each layer."""
-    mesh = init_device_mesh("cpu", (dist.get_world_size(),))
-    blocks: list[nn.Module] = [part for part in module.modules() if isinstance(part, bed_models.Block)]
-    for unit in blocks or [part for part in module.modules() if isinstance(part, (nn.Linear, nn.Conv2d))]:
-        fully_shard(unit, mesh=mesh)
-    fully_shard(module, mesh=mesh)
+    mesh = init_device_mesh("cpu", (dist.get_world_size() // tp, tp), mesh_dim_names=("dp", "tp"))
+    if tp > 1:
+        split_by_hand(module, mesh["tp"])
+    for unit in blocks_of(module) or [part for part in module.modules() if isinstance(part, (nn.Linear, nn.Conv2d))]:
+        fully_shard(unit, mesh=mesh["dp"])
+    fully_shard(module, mesh=mesh["dp"])
     return module
 
 
 def trainer(module: nn.Module, batch: tuple[Tensor, ...], way: str, optimizer_name: str) -> Callable[[], float]:
-    if way in ("ddp", "fsdp"):
-        batch = tuple(each.chunk(dist.get_world_size())[dist.get_rank()] for each in batch)
+    tp = PER_NODE if way == "fsdp+tp" else 1
+    if way in ("ddp", "fsdp", "fsdp+tp"):
+        batch = tuple(each.chunk(dist.get_world_size() // tp)[dist.get_rank() // tp] for each in batch)
     model: nn.Module
     if way == "ddp":  # The ranks share a seed, so there is nothing to broadcast.
         model = nn.parallel.DistributedDataParallel(module, gradient_as_bucket_view=True, init_sync=False)
     elif way == "alone":
         model = module
     else:
-        model = with_fsdp(module) if way == "fsdp" else eaves.parallelize(module, way, device="cpu")
+        model = with_fsdp(module, tp) if way in ("fsdp", "fsdp+tp") else eaves.parallelize(module, way, device="cpu")
     optimizer: torch.optim.Optimizer
     if optimizer_name == "adam":
         optimizer = torch.optim.AdamW(model.parameters(), 1e-4, fused=True)

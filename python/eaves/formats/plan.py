@@ -43,6 +43,8 @@ class Runtime(Record):
     layout: Layout
     #: What a device sends in a step.
     comm_bytes: int
+    #: What a node sends to other nodes in a step.
+    inter_bytes: int
     #: Whether the names are those that Hugging Face's model is expected to have.
     from_config: bool
     #: The modules that are sharded, recomputed and dealt to stages.

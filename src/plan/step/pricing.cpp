@@ -60,6 +60,9 @@ PassTime time_of(const Pricing& pricing, const PassLoad& load, double imbalance)
     if (kernel.hides_exchange) time.cover += seconds;
     time.traffic_bytes += kernel.work.bytes;
   }
+  if (std::ranges::any_of(load.exchanges,
+                          [](const Exchange& each) { return each.purpose != Exchange::Purpose::Expert; }))
+    (is_of_cpus(pricing.cluster) ? time.compute : time.host) += pricing.dispatching(load.kernels.size());
   Sending all;
   for (const Exchange& exchange : load.exchanges) {
     const Sending own = sending_of(pricing, exchange);
@@ -85,6 +88,13 @@ double Pricing::streaming(double bytes) const {
 double Pricing::launching(std::size_t kernels, std::size_t collectives) const {
   return on_gpu((job.measured.launch_seconds.value_or(constants.operator_host_seconds) * static_cast<double>(kernels)) +
                 (constants.collective_host_seconds * static_cast<double>(collectives)));
+}
+
+double Pricing::dispatching(std::size_t operators) const {
+  // From profiles of the runtime on CPUs, where it takes about half as long as the launch of a collective.
+  constexpr double kOnAQuietCore = 100e-6;
+  if (!job.attached) return 0;
+  return static_cast<double>(operators) * (is_of_cpus(cluster) ? cluster.launch_seconds / 2 : kOnAQuietCore);
 }
 
 double Pricing::imbalance(int ep) const {

@@ -31,6 +31,8 @@ struct Pricing {
   [[nodiscard]] double streaming(double bytes) const;
   /// The host's time.
   [[nodiscard]] double launching(std::size_t kernels, std::size_t collectives) const;
+  /// The runtime's Python around operators on split activations. On a CPU nothing runs beside it.
+  [[nodiscard]] double dispatching(std::size_t operators) const;
   /// How many times its share of the tokens the busiest of `ep` ranks gets.
   [[nodiscard]] double imbalance(int ep) const;
   /// A step's allowance for the slowest replica, and for the time until the next step.

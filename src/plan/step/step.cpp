@@ -157,6 +157,9 @@ class StepPredictor {
       StepBudget time = pass.busy;
       // A CPU has no second stream, on which FSDP could prefetch.
       time.data += alone.data + hidden_behind(pass.data - alone.data, pricing_.on_gpu(pass.busy.total()));
+      // Each stage of the runtime's goes through the module's forward, and through the schedule's Python.
+      constexpr std::size_t kOperatorsOfAPass = 12;
+      if (layout_.pp > 1 && is_of_cpus(pricing_.cluster)) time.host += pricing_.dispatching(kOperatorsOfAPass);
       time.sends = overlaps_sends() ? 0 : send.seconds;
       all.sent.add(send, shape_.micro_batches);
       return time;

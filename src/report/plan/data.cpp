@@ -63,6 +63,7 @@ void runtime_keys(KeyVisitor& out, const estimate::Estimation& job, const plan::
   out.object("layout", "The layout that runs. For a config it may be slower than the plan's own",
              [&] { prediction_keys(out, job, job.principal(), attachment.step); });
   out.key("comm_bytes", Rounded{attachment.step.sent.sent_bytes}, "What a device sends in a step");
+  out.key("inter_bytes", Rounded{attachment.step.sent.inter_bytes}, "What a node sends to other nodes in a step");
   out.key("from_config", job.from_config, "Whether the names are those that Hugging Face's model is expected to have");
   out.key("layers", attachment.layers, "The modules that are sharded, recomputed and dealt to stages");
   out.key("stage_layers", attachment.stage_layers, "How many of them each stage has");

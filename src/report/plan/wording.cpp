@@ -41,11 +41,18 @@ std::string how_it_runs(const Planning& planning, const LaidOut& outer) {
     return "This plan is an estimate only: eaves.parallelize cannot run it. `eaves estimate` gives the settings for a "
            "framework.";
   if (!outer.usual.from_config) return "eaves.parallelize runs this plan.";
-  const Prediction& step = planning.attachment->step;
+  return "`eaves estimate` gives the settings for other frameworks.";
+}
+
+/// A config's plan may use what only other frameworks have.
+std::string runtime_sentence(const LaidOut& outer, const Prediction& step) {
+  if (!outer.per_operator && step.layout == outer.step.layout) {
+    return fmt::format("eaves.parallelize runs it on Hugging Face's model, in an estimated {} and {}.",
+                       format_seconds(step.time.total()), format_size(step.memory.total()));
+  }
   return fmt::format(
-      "On Hugging Face's model, eaves.parallelize runs {}, in an estimated {} and {}. `eaves estimate` gives the "
-      "settings for other frameworks.",
-      estimated::name_of(step.layout), format_seconds(step.time.total()), format_size(step.memory.total()));
+      "On Hugging Face's model, eaves.parallelize runs the best that it can, in an estimated {} and {}: {}.",
+      format_seconds(step.time.total()), format_size(step.memory.total()), estimated::name_of(step.layout));
 }
 
 }  // namespace
@@ -163,6 +170,8 @@ std::vector<std::string> layout_sentences(const Planning& planning) {
                     layout.dp * layout.micro_batch, sentences.front().substr(sentences.front().find(',')));
   }
   sentences.insert(sentences.begin(), first);
+  if (planning.attachment && outer.usual.from_config)
+    sentences.push_back(runtime_sentence(outer, planning.attachment->step));
   return sentences;
 }
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import random
+from pathlib import Path
 
 import eaves
 import pytest
@@ -412,3 +413,16 @@ def a_rank_holds_a_quarter_of_the_layers(zoo, job):
         return sum(getattr(each, "_local_tensor", each).numel() for each in module.blocks.parameters())
 
     assert size(zoo.parallel(job)) == pytest.approx(size(zoo.plain(job)) / 4, rel=0.05)
+
+
+@under(DATA)
+def a_plan_that_release_0_1_stored_still_trains(*_):
+    class Net(nn.Linear):
+        def forward(self, x):
+            return super().forward(x).sum()
+
+    torch.manual_seed(0)
+    module, inputs = Net(16, 8, bias=False), torch.randn(4, 16)
+    model = eaves.parallelize(module, Path(__file__).parents[2] / "stored/0.1/plan.json", device="cpu")
+    model(inputs).backward()
+    assert_close(whole(model.weight.grad), inputs.sum(0).expand(8, 16))

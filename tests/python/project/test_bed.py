@@ -36,14 +36,14 @@ def test_a_measured_cluster_predicts_the_bytes_on_the_link(eaves, tmp_path):
     with bed_or_skip() as bed:
         loop = Loop(bed, eaves.path, tmp_path)
         assert "Calibration" in loop.measure()
-        plan, ddp = loop.train("mlp", {"plan": loop.plan("mlp", "time"), "ddp": "ddp"}, steps=1)
+        plan, ddp = loop.train("mlp", {"plan": loop.plan("mlp"), "ddp": "ddp"}, steps=1)
     cluster = json.loads((tmp_path / "cluster.json").read_text())
     assert (cluster["nodes"], cluster["per_node"], cluster["backend"]) == (2, 2, "gloo")
     assert cluster["device"]["gflops"]["fp32"] > 0
 
     # A ring over four ranks sends one and a half times the gradients out of each node.
     assert ddp.link_bytes == pytest.approx(1.5 * 4 * plan.plan["model"]["parameters"], rel=0.1)
-    assert plan.link_bytes == pytest.approx(plan.plan["inter_bytes"], rel=0.1, abs=20e3)
+    assert plan.link_bytes == pytest.approx(plan.promise["inter_bytes"], rel=0.1, abs=20e3)
     assert plan.link_bytes < ddp.link_bytes
     assert plan.loss == pytest.approx(ddp.loss, rel=1e-5)
 

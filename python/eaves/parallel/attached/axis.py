@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.distributed.tensor import DTensor
 
 from eaves.parallel.collectives import FlatGroup, HierarchicalGroup
 from eaves.parallel.mesh import Mesh
@@ -20,7 +21,8 @@ class _Exchange(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, forward: Move, backward: Move, tensor: Tensor) -> Tensor:
         ctx.move = backward
-        return forward(tensor).detach()
+        result = forward(tensor)
+        return result if isinstance(result, DTensor) and result is not tensor else result.detach()
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[None, None, Tensor]:

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import logging
+import operator
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard
+from torch.distributed.tensor._dtensor_spec import DTensorSpec, TensorMeta
 
-from eaves.parallel.attached.axis import Axis, chunks, exchange, unchanged
+from eaves.parallel.attached.axis import Axis, chunks, exchange
 from eaves.parallel.attached.grid import Grid
 
 WHOLE = Replicate()
@@ -23,13 +26,25 @@ logging.getLogger("torch.distributed.tensor._redistribute").addFilter(
 )
 
 
+@functools.lru_cache(maxsize=4096)
+def _spec_of(mesh: Any, placements: tuple[Placement, ...], shape: torch.Size, dtype: torch.dtype) -> DTensorSpec:
+    return DTensorSpec(mesh, placements, TensorMeta(shape, torch.empty(shape, device="meta").stride(), dtype))
+
+
 def as_dtensor(local: Tensor, mesh: Any, placements: Sequence[Placement], shape: Sequence[int]) -> DTensor:
-    stride = torch.empty(shape, device="meta").stride()
-    return DTensor.from_local(local, mesh, placements, run_check=False, shape=torch.Size(shape), stride=stride)
+    spec = _spec_of(mesh, tuple(placements), torch.Size(shape), local.dtype)
+    if local.requires_grad and torch.is_grad_enabled():
+        return DTensor.from_local(local, mesh, placements, run_check=False, shape=spec.shape, stride=spec.stride)
+    # Several times faster than from_local, and a layer makes dozens.
+    return DTensor(local.detach(), spec, requires_grad=False)
 
 
 def local_of(tensor: Tensor) -> Tensor:
     return tensor.to_local() if isinstance(tensor, DTensor) else tensor
+
+
+def _placed(tensor: DTensor, placements: tuple[Placement, Placement]) -> DTensor:
+    return tensor if tensor.placements == placements else tensor.redistribute(placements=placements)
 
 
 @contextlib.contextmanager
@@ -64,7 +79,7 @@ class Activations:
         def back(gradient: Tensor) -> Tensor:
             assert isinstance(gradient, DTensor)
             is_share = wanted[0] == WHOLE and gradient.placements[0].is_partial()
-            own = gradient.redistribute(placements=(Partial() if is_share else wanted[0], wanted[1])).to_local()
+            own = _placed(gradient, (Partial() if is_share else wanted[0], wanted[1]))._local_tensor
             return own / self.context.size if wanted[0] == WHOLE and not is_share and self.context.size > 1 else own
 
         result = exchange(local, lambda each: as_dtensor(each.contiguous(), self.mesh, wanted, whole), back)
@@ -84,14 +99,13 @@ class Activations:
         wanted = (WHOLE if self.context.size == 1 else context), (WHOLE if self.tensor.size == 1 else own)
         if not isinstance(tensor, DTensor) and wanted == (WHOLE, WHOLE):
             return tensor
-        placed = self.adopt(tensor)
         shared = wanted[0] == WHOLE and self.context.size > 1
-        gradient = Partial() if shared else wanted[0], wanted[1]
-        if placed.placements == wanted:
-            return placed.to_local(grad_placements=gradient)
-        # DTensor keeps a gradient's strides when it gathers it into a contiguous tensor, and a view then fails.
-        local = placed.redistribute(placements=wanted).to_local(grad_placements=gradient)
-        return exchange(local, unchanged, Tensor.contiguous) if local.requires_grad else local
+        placements, shape = (Partial() if shared else wanted[0], wanted[1]), tensor.shape
+        return exchange(
+            _placed(self.adopt(tensor), wanted),
+            operator.attrgetter("_local_tensor"),
+            lambda gradient: as_dtensor(gradient.contiguous(), self.mesh, placements, shape),
+        )
 
     def token_placements(self, tensor: Tensor) -> tuple[Placement, Placement]:
         """How its tokens are split now, leaving out any other split."""
@@ -120,7 +134,7 @@ class Activations:
         if (context, own) == (WHOLE, WHOLE):
             return self.local(tensor)
         if isinstance(tensor, DTensor):
-            return tensor if tensor.placements == (context, own) else tensor.redistribute(placements=(context, own))
+            return _placed(tensor, (context, own))
         local = self.own_context(tensor, context)
         if own == TOKENS:
             local = self.tensor.moved(local, "own", "gather", 1, self.token_lengths(tensor.shape, context))
