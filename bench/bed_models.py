@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -70,7 +71,8 @@ def experts(batch: int = 8, seq: int = 64) -> Example:
 
     config = transformers.AutoConfig.for_model(**json.loads(EXPERTS.read_text()))
     tokens = torch.randint(config.vocab_size, (batch, seq))
-    return LanguageModel(transformers.AutoModelForCausalLM.from_config(config)), (tokens, tokens)
+    models: Any = transformers.AutoModelForCausalLM
+    return LanguageModel(models.from_config(config)), (tokens, tokens)
 
 
 def mlp(batch: int = 1024) -> Example:

@@ -29,7 +29,8 @@ def _build_from_config(path: str, plan: Plan, flags: dict[str, Any]) -> tuple[An
     sizes: dict[str, Any] = {key: each or planned[key] for key, each in flags.items()}
     module, inputs = build(function_of_config(path, plan.devices, as_trained=True), **sizes)
     if "input_ids" in inputs:
-        inputs["input_ids"] = torch.randint_like(inputs["input_ids"], module.config.vocab_size)  # type: ignore[union-attr, call-overload]
+        config: Any = module.config
+        inputs["input_ids"] = torch.randint_like(inputs["input_ids"], config.vocab_size)
         if "labels" in inputs and inputs["labels"].shape == inputs["input_ids"].shape:
             inputs["labels"] = inputs["input_ids"]
     return module, inputs

@@ -16,7 +16,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
-from torch.distributed.distributed_c10d import _resolve_process_group
+from torch._C._distributed_c10d import _resolve_process_group
 from torch.distributed.tensor import DTensor, distribute_tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
@@ -132,8 +132,8 @@ class _Types(TorchFunctionMode):
 def trained_types(module: nn.Module, inputs: Any) -> set[torch.dtype]:
     """Of the tensors that gradients flow through. A model in fp64 may still compute its loss in fp32."""
     args, kwargs = call_arguments(inputs)
-    spare = copy.deepcopy(module)
-    with _Types() as types:
+    spare, types = copy.deepcopy(module), _Types()
+    with types:
         spare(*args, **kwargs)
     return types.seen
 

@@ -17,6 +17,8 @@ from torch import Tensor
 from torch.distributed.tensor import DTensor
 from torch.nn.utils import clip_grad
 
+from eaves.parallel.attached.tensors import local_of
+
 if TYPE_CHECKING:
     from eaves.parallel.attached.engine import Engine
 
@@ -40,6 +42,7 @@ def total_norm(
     norm_type: float = 2.0,
     error_if_nonfinite: bool = False,
     foreach: bool | None = None,
+    dtype: torch.dtype | None = None,
 ) -> Tensor:
     listed = [tensors] if isinstance(tensors, Tensor) else list(tensors)
     owners = {
@@ -56,17 +59,17 @@ def total_norm(
             None,
         )
     if engine is None:
-        return _original(listed, norm_type, error_if_nonfinite, foreach)
+        return _original(listed, norm_type, error_if_nonfinite, foreach, *[dtype] * (dtype is not None))
 
     world, order = engine.grid.world, float(norm_type)
     total = torch.zeros(1, dtype=torch.float64, device=world.device)
     for tensor in listed:
         if id(tensor) in owners:
-            local, copies = tensor._local_tensor, _copies(*owners[id(tensor)])  # type: ignore[attr-defined]
+            local, copies = local_of(tensor), _copies(*owners[id(tensor)])
         else:
             local, copies = tensor.full_tensor() if isinstance(tensor, DTensor) else tensor, world.ranks
         if local.numel() > 0:
-            norm = torch.linalg.vector_norm(local, order).double()
+            norm = torch.linalg.vector_norm(local, order, dtype=dtype).double()
             total = total.maximum(norm) if order == math.inf else total + norm**order / copies
     world.watchdog.wait(
         dist.all_reduce(total, dist.ReduceOp.MAX if order == math.inf else dist.ReduceOp.SUM, async_op=True)
@@ -74,7 +77,7 @@ def total_norm(
     result = total[0] if order == math.inf else total[0] ** (1 / order)
     if error_if_nonfinite and not result.isfinite():
         raise RuntimeError(f"The total norm of order {order} for gradients is non-finite, so it cannot be clipped")
-    return result.to(torch.promote_types(engine.parameters[0].dtype, torch.float32))
+    return result.to(dtype or torch.promote_types(engine.parameters[0].dtype, torch.float32))
 
 
 def scale_by_mesh(parameters: Tensor | Iterable[Tensor], *args: Any, **kwargs: Any) -> None:

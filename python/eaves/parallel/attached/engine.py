@@ -23,7 +23,7 @@ from eaves.parallel.attached.placement import Placement
 from eaves.parallel.attached.recompute import recompute
 from eaves.parallel.attached.stages import Stages, replace_stream
 from eaves.parallel.attached.styles import Styles
-from eaves.parallel.attached.tensors import Activations, seed_device
+from eaves.parallel.attached.tensors import Activations, seed_device, uncompiled
 from eaves.parallel.attached.totals import Totals
 from eaves.parallel.collectives import World
 from eaves.parallel.parameters import check_parameter_hooks
@@ -80,7 +80,7 @@ class Engine:
             args, kwargs = replace_stream((args, kwargs), self.runtime.width, self.activations.as_stream)
         return forward(*args, **kwargs)
 
-    @torch.compiler.disable
+    @uncompiled
     def _gather(self, _: nn.Module, __: Any, result: Tensor) -> Tensor:
         with torch._C.DisableTorchFunction():
             return self.results.gathered(result, 0, self._shares)
@@ -123,8 +123,10 @@ class Engine:
         data, device = self.grid.data, self.grid.world.device
         own = Call.of(args, kwargs, self.runtime, every_input=True)
         sizes = self.everyones_samples(own.samples)
-        whole = own.mapped(lambda tensor, dim: tensor if dim is None else data.gather(tensor.to(device), dim, sizes))
-        outputs = self.results.finish(*self.run_share(forward, Call.of(*whole, self.runtime), True), whole=True)
+        args, kwargs = own.mapped(
+            lambda tensor, dim: tensor if dim is None else data.gather(tensor.to(device), dim, sizes)
+        )
+        outputs = self.results.finish(*self.run_share(forward, Call.of(args, kwargs, self.runtime), True), whole=True)
 
         def own_part(tensor: Tensor) -> Tensor:
             if tensor.shape[:1] != (sum(sizes),):

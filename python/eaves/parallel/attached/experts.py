@@ -13,7 +13,7 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from eaves.parallel.attached.axis import exchange
-from eaves.parallel.attached.tensors import local_of
+from eaves.parallel.attached.tensors import local_of, uncompiled
 from eaves.parallel.collectives import World
 
 
@@ -44,7 +44,7 @@ def spread_experts(module: nn.Module, group: dist.ProcessGroup, world: World) ->
                 vars(module).pop(name, None)
         return result[:-1]
 
-    @torch.compiler.disable
+    @uncompiled
     @functools.wraps(forward)
     def dispatched(*args: Tensor, **kwargs: Tensor) -> Any:
         tokens, experts, weights = (*args, *kwargs.values())

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch.distributed as dist
 from torch.distributed.device_mesh import DeviceMesh
 
@@ -46,7 +48,7 @@ class Grid:
             self.sparse = WeightGrid(
                 world, runtime, per_node, runtime.ep, runtime.dp // runtime.ep if runtime.zero else 1
             )
-        self.ends: dist.ProcessGroup | None = None  # This rank, and its like at the pipeline's other end.
+        self.ends: Any = None  # This rank, and its like at the pipeline's other end.
         if runtime.pp > 1:
             stage = world.ranks // runtime.pp
             pairs = [[rank, rank + world.ranks - stage] for rank in range(stage)]

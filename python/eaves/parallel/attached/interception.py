@@ -18,7 +18,7 @@ from torch.utils import _pytree as pytree
 
 from eaves.parallel import PlanError
 from eaves.parallel.attached import kernels
-from eaves.parallel.attached.tensors import Activations, own_randomness
+from eaves.parallel.attached.tensors import Activations, own_randomness, uncompiled
 from eaves.parallel.attached.totals import CLASS_LOSSES, POINTWISE_LOSSES, Totals, targets_counted
 from eaves.parallel.plan import Runtime
 from eaves.parallel.user_code import is_model_code, line_of_call
@@ -108,7 +108,7 @@ class Interception(TorchFunctionMode):
             return self._handle(func, args, kwargs)
         return self._call(func, args, kwargs) if self.splits_tensors else func(*args, **kwargs)
 
-    @torch.compiler.disable
+    @uncompiled
     def _handle(self, func: Any, args: Any, kwargs: Any) -> Any:
         return self._handlers[func](func, args, kwargs)
 
@@ -121,7 +121,7 @@ class Interception(TorchFunctionMode):
             return func(*args, **kwargs)  # FSDP's own.
         return self._call_on_split(func, args, kwargs)
 
-    @torch.compiler.disable
+    @uncompiled
     def _call_on_split(self, func: Any, args: Any, kwargs: Any) -> Any:
         if func in WRITES and not isinstance(args[0], DTensor):
             return self._call_on_whole(func, args, kwargs)

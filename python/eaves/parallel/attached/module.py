@@ -26,7 +26,7 @@ class ParallelModule(nn.Module):
 
     _eaves_engine: Engine
 
-    @torch.compiler.disable(recursive=False)
+    @torch.compiler.disable(recursive=False)  # type: ignore[untyped-decorator]
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         # Under torch.compile, the module's own code is compiled and what surrounds it is not.
         compiler, call = set_eval_frame(None), super().__call__

@@ -11,8 +11,10 @@ from eaves.parallel.parameters import other_model
 from eaves.parallel.plan import Plan, Runtime
 
 # Where Hugging Face has one matrix in place of the built-in graph's several.
-FUSED = {"q_proj": ("c_attn", "qkv_proj"), "k_proj": ("c_attn", "qkv_proj"), "v_proj": ("c_attn", "qkv_proj")}
-FUSED |= {"gate_proj": ("gate_up_proj",), "up_proj": ("gate_up_proj",)}
+FUSED: dict[str, tuple[str, ...]] = {
+    **dict.fromkeys(("q_proj", "k_proj", "v_proj"), ("c_attn", "qkv_proj")),
+    **dict.fromkeys(("gate_proj", "up_proj"), ("gate_up_proj",)),
+}
 EMBEDDING_OPTIONS = "max_norm", "scale_grad_by_freq", "sparse"
 
 
@@ -63,7 +65,7 @@ def _prefix(modules: dict[str, nn.Module], plan: Plan, runtime: Runtime) -> str:
 
 
 def find_parts(module: nn.Module, plan: Plan, runtime: Runtime) -> Parts:
-    modules = dict(module.named_modules(remove_duplicate=False))
+    modules: dict[str, nn.Module] = dict(module.named_modules(remove_duplicate=False))
     prefix = _prefix(modules, plan, runtime)
 
     def find(path: str) -> nn.Module:

@@ -85,7 +85,8 @@ class Stages:
         inside = {part for layer in layers for part in layer.modules()}
         for part in root.modules():
             if type(part) is nn.Embedding and part not in inside:
-                part.forward = functools.wraps(part.forward)(functools.partial(self._embed, part, part.forward))
+                embed = functools.partial(self._embed, part, part.forward)
+                vars(part)["forward"] = functools.wraps(part.forward)(embed)
         for index, layer in enumerate(layers):
             layer.forward = functools.wraps(layer.forward)(functools.partial(self._layer, index, layer, layer.forward))
         layers[-1].register_forward_hook(self._after_layers)

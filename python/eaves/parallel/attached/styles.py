@@ -14,7 +14,7 @@ from torch.distributed.tensor import DTensor, Placement, Shard
 from torch.nn import functional
 
 from eaves.parallel.attached.axis import chunks
-from eaves.parallel.attached.tensors import TOKENS, WHOLE, Activations, local_of
+from eaves.parallel.attached.tensors import TOKENS, WHOLE, Activations, local_of, uncompiled
 
 
 class Styles:
@@ -24,7 +24,7 @@ class Styles:
     def attach(self, module: nn.Module, style: str) -> None:
         split_forward = getattr(self, style)
 
-        @torch.compiler.disable
+        @uncompiled
         def forward(*args: Tensor, **kwargs: Tensor) -> Any:
             with torch._C.DisableTorchFunction():
                 return split_forward(module, *args, *kwargs.values())

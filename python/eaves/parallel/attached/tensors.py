@@ -6,8 +6,8 @@ import contextlib
 import functools
 import logging
 import operator
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor
@@ -17,6 +17,7 @@ from torch.distributed.tensor._dtensor_spec import DTensorSpec, TensorMeta
 from eaves.parallel.attached.axis import Axis, chunks, exchange
 from eaves.parallel.attached.grid import Grid
 
+Function = TypeVar("Function", bound="Callable[..., Any]")
 WHOLE = Replicate()
 TOKENS = Shard(1)
 
@@ -37,6 +38,11 @@ def as_dtensor(local: Tensor, mesh: Any, placements: Sequence[Placement], shape:
         return DTensor.from_local(local, mesh, placements, run_check=False, shape=spec.shape, stride=spec.stride)
     # Several times faster than from_local, and a layer makes dozens.
     return DTensor(local.detach(), spec, requires_grad=False)
+
+
+def uncompiled(function: Function) -> Function:
+    """torch.compiler.disable, with the function's type kept."""
+    return cast("Function", torch.compiler.disable(function))
 
 
 def local_of(tensor: Tensor) -> Tensor:

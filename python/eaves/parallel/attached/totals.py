@@ -30,8 +30,9 @@ def targets_counted(scores: Tensor, target: Tensor, named: dict[str, Any]) -> Te
     """What a class loss's mean divides by."""
     if target.is_floating_point():
         return target.numel() // scores.shape[min(1, scores.dim() - 1)]
-    counted = target != named["ignore_index"]
-    return counted.sum() if named["weight"] is None else (named["weight"][target * counted] * counted).sum()
+    counted: Tensor = target != named["ignore_index"]
+    weight: Tensor | None = named["weight"]
+    return counted.sum() if weight is None else (weight[target * counted] * counted).sum()
 
 
 class Totals:
@@ -50,7 +51,7 @@ class Totals:
             self.count = own
             return local
         weighted = torch.where(own > 0, local, 0).double() * own
-        total, everyones = self.data.summed(torch.stack([weighted, own]))
+        total, everyones = self.data.summed(torch.stack([weighted, own])).unbind()
         self.count = everyones.detach()
         return (total / self.count.clamp_min(torch.finfo(torch.float64).tiny)).to(local.dtype)
 
