@@ -6,6 +6,7 @@
 
 #include "command.h"
 #include "eaves/analysis/profile.h"
+#include "eaves/hardware/cluster.h"
 #include "eaves/plan/job.h"
 
 namespace eaves::cli {

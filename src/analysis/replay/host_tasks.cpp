@@ -174,7 +174,8 @@ std::vector<Index> find_launches(const trace::Trace& trace, const std::vector<De
     const auto holds = [&](std::size_t call) {
       return call < calls.size() && calls[call].event <= event.launch && event.launch < calls[call].end;
     };
-    if (!holds(at) && !holds(++at))
+    if (!holds(at)) ++at;
+    if (!holds(at))
       at =
           static_cast<std::size_t>(std::ranges::upper_bound(calls, event.launch, {}, &DeviceCall::end) - calls.begin());
     launches.push_back(holds(at) ? static_cast<Index>(at) : kNone);

@@ -86,7 +86,8 @@ void Lanes::wait_after(Task task, Moment stop, Nanoseconds time) {
   if (time - stop.time > kLongestBrief / 2) {
     const auto after = std::ranges::lower_bound(busy_, time, {}, &Interval::start);
     for (auto running = after; running != busy_.begin() && after - running < kMostTries;) {
-      if ((--running)->end < time || running->activity == RankTasks::kMarkerActivity) continue;
+      --running;
+      if (running->end < time || running->activity == RankTasks::kMarkerActivity) continue;
       simulate::Resource beside{stop.task};
       stop = {time, graph.add(beside, running->activity, time - stop.time)};
       break;

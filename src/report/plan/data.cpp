@@ -112,8 +112,7 @@ void search_space_keys(KeyVisitor& out, const plan::SearchSpace& space) {
 void planned_model_keys(KeyVisitor& out, const plan::Planning& planning) {
   out.record("plan.Model");
   out.key("name", planning.model, "Its name");
-  out.key("runnable", planning.runnable,
-          "Whether it was exported from a module, so that `eaves.parallelize` can run the plan");
+  out.key("runnable", planning.runnable, "Whether `eaves.parallelize` can run the plan, or its `runtime`");
   out.key("dtype", planning.dtype, "The data type of most parameters");
   out.key("parameters", planning.parameter_count, "The number of parameters, frozen ones included");
   out.key("trainable_parameters", planning.trainable_count, "The number that are trained");

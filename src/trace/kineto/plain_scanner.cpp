@@ -125,6 +125,7 @@ bool PlainScanner::take(char letter) {
 
 [[gnu::always_inline]] inline bool PlainScanner::take_string() {
   if (json_[at_] != '"') return false;
+  // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): `end_` bounds it.
   const std::size_t close = find_string_end(json_.data(), at_ + 1, end_);
   if (close >= end_ || json_[close] != '"' || close - at_ > kMaxStringBytes) return false;
   at_ = close + 1;
