@@ -39,7 +39,7 @@ endforeach()
 # files that eaves was built against, and holds those that were downloaded and built with it.
 set(archives ${modules})
 set(system_libraries ${isal_LINK_LIBRARIES} ${hwloc_LINK_LIBRARIES} ${hwy_LINK_LIBRARIES} ${utf8proc_LINK_LIBRARIES}
-                     ${CMAKE_DL_LIBS})
+                     ${sqlite_LINK_LIBRARIES} ${CMAKE_DL_LIBS})
 foreach(target fmt::fmt simdjson::simdjson hwy)
   if(TARGET ${target})
     get_target_property(imported ${target} IMPORTED)

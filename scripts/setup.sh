@@ -8,7 +8,7 @@ cache=${XDG_CACHE_HOME:-${HOME:-$root}/.cache}/eaves
 build_tools=(c++:g++ cmake:cmake ninja:ninja-build pkg-config:pkg-config)
 build_needs=("${build_tools[@]}" ca-certificates
   libfmt-dev libsimdjson-dev nlohmann-json3-dev libcli11-dev libisal-dev libhwy-dev libhwloc-dev libprotozero-dev
-  libutf8proc-dev)
+  libutf8proc-dev libsqlite3-dev)
 # shellcheck disable=SC2034
 sanitizer_needs=(clang++-19:clang-19 libclang-rt-19-dev llvm-symbolizer-19:llvm-19)
 

@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from eaves.commands import analyze as analyze
     from eaves.commands import compare as compare
     from eaves.commands import estimate as estimate
+    from eaves.commands import events as events
+    from eaves.commands import memory as memory
     from eaves.commands import plan as plan
     from eaves.commands import whatif as whatif
     from eaves.errors import Error as Error
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
     from eaves.formats.comparison import Comparison as Comparison
     from eaves.formats.estimate import Estimate as Estimate
     from eaves.formats.files import load as load
+    from eaves.formats.memory import MemoryUse as MemoryUse
     from eaves.formats.plan import Plan as Plan
     from eaves.formats.profile import Profile as Profile
     from eaves.formats.records import Table as Table
@@ -38,6 +41,8 @@ _HOMES = {
     "estimate": "eaves.commands",
     "plan": "eaves.commands",
     "whatif": "eaves.commands",
+    "memory": "eaves.commands",
+    "events": "eaves.commands",
     "Error": "eaves.errors",
     "ResultWarning": "eaves.errors",
     "UsageError": "eaves.errors",
@@ -47,6 +52,7 @@ _HOMES = {
     "Plan": "eaves.formats.plan",
     "Profile": "eaves.formats.profile",
     "Table": "eaves.formats.records",
+    "MemoryUse": "eaves.formats.memory",
     "WhatIf": "eaves.formats.whatif",
     "record": "eaves.marks",
     "ExportError": "eaves.graphs",

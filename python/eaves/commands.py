@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
+import sqlite3
 import sys
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
@@ -15,6 +17,7 @@ from eaves.errors import UsageError, warn
 from eaves.formats.comparison import Comparison
 from eaves.formats.document import Document, StrPath
 from eaves.formats.estimate import Estimate
+from eaves.formats.memory import MemoryUse
 from eaves.formats.plan import Plan
 from eaves.formats.profile import Profile
 from eaves.formats.whatif import WhatIf
@@ -106,6 +109,22 @@ def whatif(
     if words and not words[0].startswith("--"):
         words = [f"--faster={speedup}" for speedup in words]
     return _call(WhatIf, "whatif", paths, options, words)
+
+
+def memory(snapshot: StrPath, second: StrPath | None = None) -> MemoryUse:
+    """Who holds a GPU's memory in a snapshot of PyTorch's allocator or, given two, what differs."""
+    return _call(MemoryUse, "memory", [snapshot] if second is None else [snapshot, second], {})
+
+
+def events(*paths: StrPath, rank: Numbers | None = None, salvage: bool = False) -> Any:
+    """Every host and device event as a row of a pandas DataFrame, with the columns of `--events`."""
+    import pandas
+
+    with tempfile.TemporaryDirectory(prefix="eaves-") as folder:
+        path = Path(folder) / "events.sqlite"
+        _call(Profile, "analyze", paths, {"rank": rank, "salvage": salvage, "events": path})
+        with contextlib.closing(sqlite3.connect(path)) as database:
+            return pandas.read_sql("SELECT * FROM events", database, index_col="id", dtype_backend="numpy_nullable")
 
 
 def compare(

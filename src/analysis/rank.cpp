@@ -39,7 +39,7 @@ Gaps gaps_of(const Calls& calls, const RankProfile& rank, const CountedWork& wor
 }  // namespace
 
 AnalyzedTrace analyze_trace(const trace::Trace& trace, const std::filesystem::path& file, const Options& options,
-                            bool keep_timeline, int threads) {
+                            bool keep_timeline, int threads, EventTable* events) {
   const Calls calls(trace);
   const Steps steps(calls, options.steps);
   std::optional<Phases> phases;
@@ -102,6 +102,7 @@ AnalyzedTrace analyze_trace(const trace::Trace& trace, const std::filesystem::pa
   }
   AnalyzedTrace analyzed{std::move(rank), trace.diagnostics, gaps, std::move(tasks)};
   if (options.project != nullptr && trace.gpu.empty()) analyzed.offloaded = offload_tasks(facts, rows);
+  if (events != nullptr) analyzed.events = events->add(facts, *costs, *shapes);
   return analyzed;
 }
 

@@ -6,6 +6,7 @@
 
 #include "eaves/analysis/analyze.h"
 #include "eaves/trace/trace.h"
+#include "events/event_table.h"
 #include "replay/tasks.h"
 
 namespace eaves::analysis {
@@ -25,10 +26,11 @@ struct AnalyzedTrace {
   Gaps gaps;
   RankTasks tasks;
   std::optional<RankTasks> offloaded;  ///< For a CPU job, with Options::project.
+  EventRows events;
 };
 
 /// Leaves `profile.rank` to the caller.
 AnalyzedTrace analyze_trace(const trace::Trace& trace, const std::filesystem::path& file, const Options& options,
-                            bool keep_timeline, int threads);
+                            bool keep_timeline, int threads, EventTable* events = nullptr);
 
 }  // namespace eaves::analysis

@@ -7,10 +7,12 @@
 #include <map>
 #include <set>
 
+#include "eaves/base/files.h"
 #include "eaves/base/parallel.h"
 #include "eaves/base/text.h"
-#include "eaves/trace/reader.h"
+#include "eaves/trace/formats.h"
 #include "inputs/inputs.h"
+#include "inputs/nsight_reports.h"
 #include "inputs/warnings.h"
 #include "rank.h"
 #include "ranks/stragglers.h"
@@ -18,8 +20,9 @@
 namespace eaves::analysis {
 namespace {
 
-/// What became of one file.
+/// What became of one file, or of one process in it.
 struct Outcome {
+  std::size_t input = 0;
   bool read = false;
   std::optional<int> rank;
   bool rank_declared = false;  // By the header, rather than by the file's name.
@@ -42,40 +45,59 @@ int files_at_once(const std::vector<Input>& inputs, int threads) {
   return static_cast<int>(std::clamp<std::uintmax_t>(kTogether / largest, 1, most));
 }
 
-std::vector<Outcome> read_all(const std::vector<Input>& inputs, const Options& options) {
+/// Where each input can be read. Only one child may run at a time, so this comes before the reading.
+std::vector<std::filesystem::path> readable_paths(const std::vector<Input>& inputs,
+                                                  std::optional<TemporaryFolder>& exports) {
+  std::vector<std::filesystem::path> paths;
+  for (const Input& input : inputs) {
+    paths.push_back(input.path);
+    if (!trace::is_nsight_report(input.path)) continue;
+    paths.back() = (exports ? *exports : exports.emplace()).path() / fmt::format("{}.sqlite", paths.size());
+    export_nsight_report(input.path, paths.back());
+  }
+  return paths;
+}
+
+std::vector<Outcome> read_all(const std::vector<Input>& inputs, const Options& options, EventTable* events) {
   // One thread reads the stream, which feeds no more parsers than this.
   constexpr int kMostParsers = 16;
   const int threads = options.threads > 0 ? options.threads : usable_cpus();
   const int files = files_at_once(inputs, threads);
-  std::vector<Outcome> outcomes(inputs.size());
+  std::optional<TemporaryFolder> exports;
+  const std::vector<std::filesystem::path> paths = readable_paths(inputs, exports);
+  std::vector<std::vector<Outcome>> by_file(inputs.size());
   std::atomic<std::size_t> first_kept = inputs.size();
   parallel_for(inputs.size(), files, [&](std::size_t index) {
     const Input& input = inputs[index];
-    Outcome& outcome = outcomes[index];
-    std::optional<trace::Trace> trace;
+    std::vector<trace::Trace> traces;
     try {
-      trace = trace::read_trace(input.path,
-                                {.threads = std::min(kMostParsers, threads / files), .salvage = options.salvage});
+      traces = trace::read_traces(paths[index],
+                                  {.threads = std::min(kMostParsers, threads / files), .salvage = options.salvage});
     } catch (const Error& error) {
       if (input.named) throw;
-      outcome.failure = error.what();
-      outcome.foreign = dynamic_cast<const trace::NotATrace*>(&error) != nullptr;
-      return;
+      by_file[index].push_back({.input = index,
+                                .failure = error.what(),
+                                .foreign = dynamic_cast<const trace::NotATrace*>(&error) != nullptr});
     }
-    outcome.read = true;
-    outcome.rank_declared = trace->header.rank.has_value();
-    outcome.rank = trace->header.rank;
-    if (!outcome.rank && inputs.size() > 1) outcome.rank = rank_in_name(input.path);
-    if (outcome.rank_declared && options.ranks && !options.ranks->contains(*outcome.rank)) return;
-    std::size_t first = first_kept;
-    while (index < first && !first_kept.compare_exchange_weak(first, index)) {
-    }
-    try {
-      outcome.analyzed = analyze_trace(*trace, input.path, options, options.timeline && index < first, threads / files);
-    } catch (const UsageError& error) {
-      throw UsageError(fmt::format("{}: {}", input.path.string(), error.what()));
+    for (trace::Trace& held : traces) {
+      const trace::Trace trace = std::move(held);  // Each is freed once it is analysed.
+      Outcome& outcome =
+          by_file[index].emplace_back(Outcome{index, true, trace.header.rank, trace.header.rank.has_value()});
+      if (!outcome.rank && inputs.size() > 1 && traces.size() == 1) outcome.rank = rank_in_name(input.path);
+      if (outcome.rank_declared && options.ranks && !options.ranks->contains(*outcome.rank)) continue;
+      std::size_t first = first_kept;
+      while (index < first && !first_kept.compare_exchange_weak(first, index)) {
+      }
+      try {
+        outcome.analyzed =
+            analyze_trace(trace, input.path, options, options.timeline && index < first, threads / files, events);
+      } catch (const UsageError& error) {
+        throw UsageError(fmt::format("{}: {}", input.path.string(), error.what()));
+      }
     }
   });
+  std::vector<Outcome> outcomes;
+  for (std::vector<Outcome>& own : by_file) std::ranges::move(own, std::back_inserter(outcomes));
   return outcomes;
 }
 
@@ -117,11 +139,11 @@ void report_older_sessions(const std::vector<Input>& inputs, Profile& profile) {
 /// Gives each trace that was read a rank of its own, and returns them all.
 std::set<int> assign_ranks(const std::vector<Input>& inputs, std::vector<Outcome>& outcomes, Profile& profile) {
   std::map<int, std::size_t> owners;
-  for (std::size_t index = 0; index < outcomes.size(); ++index) {
-    if (!outcomes[index].rank_declared) continue;
-    if (const auto [owner, added] = owners.try_emplace(*outcomes[index].rank, index); !added) {
+  for (const Outcome& outcome : outcomes) {
+    if (!outcome.rank_declared) continue;
+    if (const auto [owner, added] = owners.try_emplace(*outcome.rank, outcome.input); !added) {
       throw Error(fmt::format("{} and {} are both rank {}; name the files of one recording",
-                              inputs[owner->second].path.string(), inputs[index].path.string(), owner->first));
+                              inputs[owner->second].path.string(), inputs[outcome.input].path.string(), owner->first));
     }
   }
   std::set<int> ranks;
@@ -138,10 +160,11 @@ std::set<int> assign_ranks(const std::vector<Input>& inputs, std::vector<Outcome
     ++guessed;
   }
   if (guessed > 0 && ranks.size() > 1) {
-    profile.warnings.push_back({"no_rank",
-                                fmt::format("{} not record a rank, so ranks were assigned in order of file name",
-                                            counted(guessed, "trace does", "traces do")),
-                                guessed});
+    profile.warnings.push_back(
+        {"no_rank",
+         fmt::format("{} not record a rank, so ranks were assigned in order of file name, and then of GPU",
+                     counted(guessed, "trace does", "traces do")),
+         guessed});
   }
   return ranks;
 }
@@ -161,12 +184,24 @@ void report_missing_ranks(const std::set<int>& present, const Options& options, 
                               static_cast<std::int64_t>(missing.size())});
 }
 
+void save_events(EventTable& events, const std::vector<AnalyzedTrace>& traces, const Profile& profile,
+                 const Options& options) {
+  const Nanoseconds earliest = std::ranges::min_element(profile.ranks, {}, &RankProfile::aligned_start)->aligned_start;
+  for (std::size_t at = 0; const RankProfile& rank : profile.ranks)
+    events.settle(traces[at++].events, rank.rank, rank.aligned_start - earliest);
+  events.finish();
+  if (options.events) events.save(*options.events);
+  if (options.perfetto) events.save_for_perfetto(*options.perfetto);
+}
+
 }  // namespace
 
 JobTasks read_job(std::span<const std::filesystem::path> paths, const Options& options, Profile& profile) {
   const std::vector<Input> inputs = list_inputs(paths);
   if (inputs.empty()) throw UsageError("no trace was given");
-  std::vector<Outcome> outcomes = read_all(inputs, options);
+  std::optional<EventTable> events;
+  std::vector<Outcome> outcomes =
+      read_all(inputs, options, options.events || options.perfetto ? &events.emplace() : nullptr);
   report_failures(outcomes, profile);
   report_older_sessions(inputs, profile);
   const std::set<int> present = assign_ranks(inputs, outcomes, profile);
@@ -196,6 +231,7 @@ JobTasks read_job(std::span<const std::filesystem::path> paths, const Options& o
   // One file on its own is a choice, not a gap.
   if (inputs.size() > 1 || !inputs.front().named) report_missing_ranks(present, options, profile);
   match_collectives(profile);
+  if (events) save_events(*events, traces, profile, options);
   return tasks;
 }
 

@@ -33,6 +33,9 @@ std::vector<Option> analysis_options() {
   std::vector<Option> options = output_options(report::detail_names());
   for (const Option& option : selection_options()) options.push_back(option);
   options.push_back({"--project", "GPU", "estimate the step's time and memory on this GPU from the catalogue"});
+  options.push_back(
+      {"--events", "FILE", "write every event, with its step, module, line and cost, as an SQLite database"});
+  options.push_back({"--perfetto", "FILE", "write all ranks' events on one clock, as JSON that Perfetto opens"});
   return options;
 }
 
@@ -54,6 +57,8 @@ analysis::Options parse_selection(const Invocation& invocation, std::string_view
 AnalysisRequest parse_analysis_request(const Invocation& invocation) {
   AnalysisRequest request{parse_output_request(invocation, report::detail_names()), parse_selection(invocation)};
   request.options.project = gpu_from(invocation, "--project");
+  request.options.events = invocation.value("--events");
+  request.options.perfetto = invocation.value("--perfetto");
   return request;
 }
 

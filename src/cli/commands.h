@@ -15,6 +15,7 @@ Command demo_command();
 Command estimate_command();
 Command graph_command();
 Command machine_command();
+Command memory_command();
 Command plan_command();
 Command profile_command();
 Command sweep_command();

@@ -17,7 +17,8 @@ namespace {
 namespace fs = std::filesystem;
 
 bool names_destination(std::string_view flag) {
-  return flag == "--json" || flag == "--html" || flag == "--csv" || flag == "--output" || flag == "--problems";
+  return flag == "--json" || flag == "--html" || flag == "--csv" || flag == "--output" || flag == "--problems" ||
+         flag == "--events" || flag == "--perfetto";
 }
 
 /// The files that `profile` keeps beside its traces. Only `machine` may renew the ceilings.
@@ -51,7 +52,7 @@ void check_destinations(const Command& command, const Invocation& invocation) {
     const auto path = invocation.value(flag);
     const bool folder = option.value_name == "DIR";
     if (!names_destination(flag) || !path) continue;
-    if (path == "-" && !folder && flag != "--html") {
+    if (path == "-" && !folder && flag != "--html" && flag != "--events" && flag != "--perfetto") {
       claim("-", flag);
       continue;
     }

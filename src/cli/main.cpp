@@ -27,10 +27,10 @@ int fail(std::string_view message, int status) {
 }  // namespace
 
 std::vector<eaves::cli::Command> eaves::cli::all_commands() {
-  return {profile_command(),  analyze_command(),    whatif_command(), compare_command(),
-          sweep_command(),    tune_command(),       graph_command(),  machine_command(),
-          cluster_command(),  collective_command(), plan_command(),   verify_command(),
-          estimate_command(), demo_command(),       mask_command(),   completion_command()};
+  return {profile_command(),    analyze_command(),   whatif_command(), memory_command(),   compare_command(),
+          sweep_command(),      tune_command(),      graph_command(),  machine_command(),  cluster_command(),
+          collective_command(), plan_command(),      verify_command(), estimate_command(), demo_command(),
+          mask_command(),       completion_command()};
 }
 
 int main(int argc, char** argv) {

@@ -14,6 +14,7 @@
 #include "eaves/base/text.h"
 #include "eaves/report/comparison_report.h"
 #include "eaves/report/estimate_report.h"
+#include "eaves/report/memory_report.h"
 #include "eaves/report/plan_report.h"
 #include "eaves/report/sweep_report.h"
 #include "eaves/report/tune_report.h"
@@ -126,6 +127,7 @@ void deliver_result(const Result& result, const Result& shareable, const OutputR
 template void deliver_result(const analysis::Profile&, const analysis::Profile&, const OutputRequest&);
 template void deliver_result(const analysis::Comparison&, const analysis::Comparison&, const OutputRequest&);
 template void deliver_result(const analysis::WhatIf&, const analysis::WhatIf&, const OutputRequest&);
+template void deliver_result(const analysis::SnapshotUse&, const analysis::SnapshotUse&, const OutputRequest&);
 template void deliver_result(const sweep::Sweep&, const sweep::Sweep&, const OutputRequest&);
 template void deliver_result(const tune::Tuning&, const tune::Tuning&, const OutputRequest&);
 template void deliver_result(const plan::Planning&, const plan::Planning&, const OutputRequest&);

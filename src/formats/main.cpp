@@ -3,6 +3,7 @@
 
 #include "analysis/resources/sample_keys.h"
 #include "eaves/analysis/comparison.h"
+#include "eaves/analysis/snapshot_use.h"
 #include "eaves/analysis/whatif.h"
 #include "eaves/estimate/estimate.h"
 #include "eaves/model/summary.h"
@@ -90,6 +91,8 @@ std::string describe_formats() {
   out.add(report::profile_tables, profile);
   out.add(report::whatif_keys, analysis::WhatIf());
   out.add(report::whatif_tables, analysis::WhatIf());
+  out.add(report::memory_keys, analysis::SnapshotUse());
+  out.add(report::memory_tables, analysis::SnapshotUse());
   out.add(report::comparison_keys, analysis::Comparison());
   out.add(report::comparison_tables, analysis::Comparison());
   out.add(report::sweep_keys, sweep);

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <array>
 #include <ctime>
 #include <vector>
@@ -54,6 +55,7 @@ std::optional<fs::path> prepare_folder(const fs::path& folder, std::optional<int
   if (own_rank && !traces.empty() && !traces.contains(*own_rank)) return std::nullopt;
   std::vector<fs::path> old = analysis::samples_files_in(folder);
   for (const auto& [rank, path] : traces) old.push_back(path);
+  for (const fs::path& path : snapshots_in(folder)) old.push_back(path);
   for (const char* name : {kJobFilesFolder, kTuningFile, kTuningReportFile, kSweepFile, kReportFile, kRunFile}) {
     old.push_back(folder / name);
   }
@@ -89,6 +91,17 @@ std::optional<std::int64_t> rank_of_trace(const fs::path& file) {
   const std::string_view suffix = is_tensorflow_trace(file) ? kTensorFlowSuffix : kPyTorchSuffix;
   if (!name.starts_with(kPrefix) || !name.ends_with(suffix)) return std::nullopt;
   return parse_integer(name.substr(kPrefix.size(), name.size() - kPrefix.size() - suffix.size()));
+}
+
+std::vector<fs::path> snapshots_in(const fs::path& folder) {
+  std::vector<fs::path> snapshots;
+  std::error_code error;
+  for (const fs::path& path : fs::directory_iterator(folder, error)) {
+    const std::string name = path.filename().string();
+    if (name.starts_with("rank") && name.ends_with(".oom.pickle")) snapshots.push_back(path);
+  }
+  std::ranges::sort(snapshots);
+  return snapshots;
 }
 
 std::map<int, fs::path> traces_in(const fs::path& folder) {

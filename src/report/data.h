@@ -9,6 +9,7 @@
 namespace eaves {
 namespace analysis {
 struct Comparison;
+struct SnapshotUse;
 struct WhatIf;
 }  // namespace analysis
 namespace estimate {
@@ -46,6 +47,8 @@ void profile_keys(KeyVisitor& out, const analysis::Profile& profile);
 void profile_tables(KeyVisitor& out, const analysis::Profile& profile);
 void whatif_keys(KeyVisitor& out, const analysis::WhatIf& result);
 void whatif_tables(KeyVisitor& out, const analysis::WhatIf& result);
+void memory_keys(KeyVisitor& out, const analysis::SnapshotUse& result);
+void memory_tables(KeyVisitor& out, const analysis::SnapshotUse& result);
 void comparison_keys(KeyVisitor& out, const analysis::Comparison& comparison);
 void comparison_tables(KeyVisitor& out, const analysis::Comparison& comparison);
 void sweep_keys(KeyVisitor& out, const sweep::Sweep& sweep);

@@ -41,6 +41,9 @@ constexpr std::array<Wording, kFaultCount> kWordings{{
     {"several_processes", "process was", "processes were", "recorded into one file, and analysed as one rank"},
     {"legacy_gpu_range", "GPU range was", "GPU ranges were",
      "left out: the legacy autograd profiler records ranges, not kernels"},
+    {"whole_graph", "CUDA graph was", "CUDA graphs were",
+     "traced as a whole, and each counts as one kernel; `nsys profile --cuda-graph-trace=node` records the kernels "
+     "inside"},
     {"out_of_memory", "allocation", "allocations", "failed for lack of memory during the recording"},
 }};
 

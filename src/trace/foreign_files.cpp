@@ -23,7 +23,7 @@ struct Signature {
 };
 
 constexpr std::size_t kOpeningBytes = 64;
-constexpr std::string_view kPickle = "a Python pickle, such as a CUDA memory snapshot";
+constexpr std::string_view kPickle = "a Python pickle, such as a CUDA memory snapshot, which `eaves memory` reads";
 
 constexpr auto kSignatures = std::to_array<Signature>({
     {"PK\x03\x04", "a zip archive or a PyTorch checkpoint; if it holds traces, unpack it first"},
@@ -32,8 +32,6 @@ constexpr auto kSignatures = std::to_array<Signature>({
     {"\x28\xb5\x2f\xfd", "compressed with zstd; unpack it first"},
     {"\xfd\x37zXZ", "compressed with xz; unpack it first"},
     {"BZh", "compressed with bzip2; unpack it first"},
-    {"SQLite format 3", "an SQLite database, such as an Nsight Systems export", true},
-    {"NVIDIA Tegra Profiler", "an Nsight Systems report", true},
     {"version https://git-lfs", "a Git LFS pointer; fetch the file with `git lfs pull`"},
     {"\x80\x02", kPickle, true},
     {"\x80\x04", kPickle, true},

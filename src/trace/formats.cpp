@@ -6,6 +6,7 @@
 #include "eaves/base/text.h"
 #include "foreign_files.h"
 #include "kineto/reader.h"
+#include "nsight/reader.h"
 #include "source.h"
 #include "xplane/reader.h"
 
@@ -15,7 +16,7 @@ namespace {
 namespace fs = std::filesystem;
 
 // An XPlane file's first bytes can read as a blank line and a brace, and the JSON beside it is a viewer's copy of it.
-constexpr std::array kFormats{&kXPlaneFormat, &kKinetoFormat};
+constexpr std::array kFormats{&kXPlaneFormat, &kKinetoFormat, &kNsightFormat, &kNsightReportFormat};
 
 enum class Gzip : std::uint8_t { Keep, Undo };
 
@@ -56,6 +57,8 @@ bool is_likely_trace(const fs::path& path) {
   return (format != nullptr && match_of(*format, path) == NameMatch::Likely) ||
          starts_trace(first_bytes(path, Gzip::Undo));
 }
+
+bool is_nsight_report(const fs::path& path) { return kNsightReportFormat.accepts(first_bytes(path, Gzip::Keep)); }
 
 bool looks_like_trace(const fs::path& path) {
   const std::string start = first_bytes(path, Gzip::Keep);

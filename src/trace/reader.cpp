@@ -9,7 +9,7 @@
 namespace eaves::trace {
 namespace {
 
-Trace read_source(std::unique_ptr<Source> raw, const ReadOptions& options) {
+std::vector<Trace> read_source(std::unique_ptr<Source> raw, const ReadOptions& options) {
   constexpr std::size_t kSniffBytes = 4096;
   std::unique_ptr<Source> source = unpack(std::move(raw));
   const std::string_view start = source->peek(kSniffBytes);
@@ -20,9 +20,14 @@ Trace read_source(std::unique_ptr<Source> raw, const ReadOptions& options) {
   refuse_foreign_file(start);
 }
 
+Trace only_one(std::vector<Trace> traces, std::string_view name) {
+  if (traces.size() > 1) throw Error(fmt::format("{}: it holds {} processes; use read_traces", name, traces.size()));
+  return std::move(traces.front());
+}
+
 }  // namespace
 
-Trace read_trace(const std::filesystem::path& path, const ReadOptions& options) {
+std::vector<Trace> read_traces(const std::filesystem::path& path, const ReadOptions& options) {
   try {
     return read_source(open_file(path), options);
   } catch (const NotATrace& error) {
@@ -32,8 +37,12 @@ Trace read_trace(const std::filesystem::path& path, const ReadOptions& options) 
   }
 }
 
+Trace read_trace(const std::filesystem::path& path, const ReadOptions& options) {
+  return only_one(read_traces(path, options), path.string());
+}
+
 Trace parse_trace(std::string_view content, const ReadOptions& options) {
-  return read_source(open_memory(content), options);
+  return only_one(read_source(open_memory(content), options), "the trace");
 }
 
 }  // namespace eaves::trace

@@ -22,13 +22,18 @@ constexpr std::string_view kGzipMagic = "\x1f\x8b";
 
 class FileSource final : public Source {
  public:
-  explicit FileSource(const std::filesystem::path& path) : descriptor_(open(path.c_str(), O_RDONLY | O_CLOEXEC)) {
+  explicit FileSource(const std::filesystem::path& path)
+      : descriptor_(open(path.c_str(), O_RDONLY | O_CLOEXEC)), path_(path) {
     if (descriptor_ < 0) throw Error("cannot open: " + system_message(errno));
     posix_fadvise(descriptor_, 0, 0, POSIX_FADV_SEQUENTIAL);
   }
   ~FileSource() override { close(descriptor_); }
   FileSource(const FileSource&) = delete;
   FileSource& operator=(const FileSource&) = delete;
+  [[nodiscard]] std::filesystem::path file() const override {
+    std::error_code ignored;
+    return std::filesystem::is_regular_file(path_, ignored) ? std::filesystem::canonical(path_, ignored) : "";
+  }
 
  private:
   std::size_t produce(char* into, std::size_t size) override {
@@ -38,6 +43,7 @@ class FileSource final : public Source {
     }
   }
   int descriptor_;
+  std::filesystem::path path_;
 };
 
 class MemorySource final : public Source {
@@ -116,6 +122,7 @@ class PaddingLimit final : public Source {
  public:
   PaddingLimit(std::unique_ptr<Source> source, std::size_t limit) : source_(std::move(source)), limit_(limit) {}
   [[nodiscard]] bool cut_short() const override { return source_->cut_short(); }
+  [[nodiscard]] std::filesystem::path file() const override { return source_->file(); }
 
  private:
   std::size_t produce(char* into, std::size_t size) override {

@@ -25,6 +25,8 @@ class Source {
 
   /// At the end: whether a compressed stream stopped before its trailer.
   [[nodiscard]] virtual bool cut_short() const { return false; }
+  /// The ordinary file that holds just these bytes, or empty.
+  [[nodiscard]] virtual std::filesystem::path file() const { return {}; }
 
  private:
   /// At least one byte, or 0 at the end.

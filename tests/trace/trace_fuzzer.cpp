@@ -1,8 +1,10 @@
 // Any bytes give an Error or a trace, and any trace can be analysed and reported, with a budget that adds up.
+// The same goes for a memory snapshot.
 #include <cstdint>
 #include <cstdlib>
 #include <optional>
 
+#include "eaves/report/memory_report.h"
 #include "eaves/report/profile_report.h"
 #include "eaves/trace/reader.h"
 #include "findings/findings.h"
@@ -28,14 +30,26 @@ void check(const analysis::RankProfile& rank) {
   }
 }
 
+void check_snapshot(std::string_view content) {
+  std::optional<trace::Snapshot> snapshot;
+  try {
+    snapshot = trace::parse_snapshot(content);
+  } catch (const Error&) {
+    return;
+  }
+  const analysis::SnapshotUse use = analysis::analyze_snapshot(*std::move(snapshot), "fuzz.pickle");
+  require(!report::to_json(use).empty() && !report::summary_text(use, {}).empty() && !report::to_html(use).empty());
+}
+
 }  // namespace
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
+  const std::string_view content(reinterpret_cast<const char*>(data), size);
+  if (content.starts_with('\x80')) check_snapshot(content);
   std::optional<trace::Trace> trace;
   try {
     // Small batches put cuts between events, as a large file has.
-    trace = trace::parse_trace({reinterpret_cast<const char*>(data), size},
-                               {.batch_bytes = std::size_t{128} << (size % 6), .salvage = true});
+    trace = trace::parse_trace(content, {.batch_bytes = std::size_t{128} << (size % 6), .salvage = true});
   } catch (const Error&) {
     return 0;
   }

@@ -25,6 +25,8 @@ struct Options {
   bool step_work = false;           ///< Fill RankProfile::work, which a comparison needs.
   const Device* project = nullptr;  ///< Estimate the job on this GPU.
   int threads = 0;                  ///< 0 uses every core.
+  std::optional<std::filesystem::path> events;    ///< Write every event there, as an SQLite database.
+  std::optional<std::filesystem::path> perfetto;  ///< The same as JSON that Perfetto opens.
 };
 
 /// Each path is a trace, or a folder of one trace a rank. Throws Error.

@@ -76,10 +76,11 @@ struct Step {
 };
 
 enum class StepSource : std::uint8_t {
-  Profiler,   ///< ProfilerStep#N, or a range with a `step_num`.
-  Optimizer,  ///< Inferred from the optimizer's steps.
-  None,       ///< The whole recording stands for one step.
-  Function,   ///< Inferred from the calls of a compiled function, in TensorFlow and JAX.
+  Profiler,    ///< ProfilerStep#N, or a range with a `step_num`.
+  Optimizer,   ///< Inferred from the optimizer's steps.
+  None,        ///< The whole recording stands for one step.
+  Function,    ///< Inferred from the calls of a compiled function, in TensorFlow and JAX.
+  Repetition,  ///< Inferred from the order of the kernels, in an export of Nsight Systems.
 };
 std::string_view to_string(StepSource source);
 

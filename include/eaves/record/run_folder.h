@@ -34,4 +34,7 @@ std::optional<std::int64_t> rank_of_trace(const std::filesystem::path& file);
 /// The recorder's traces in `folder`, by rank.
 std::map<int, std::filesystem::path> traces_in(const std::filesystem::path& folder);
 
+/// Of the allocator, from the ranks on which a request for GPU memory failed.
+std::vector<std::filesystem::path> snapshots_in(const std::filesystem::path& folder);
+
 }  // namespace eaves::record

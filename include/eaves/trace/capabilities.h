@@ -15,6 +15,8 @@ struct Capabilities {
   bool omits_small_cpu_blocks = false;
   /// One process drives all the devices of its host, so they have no traces of their own to ask for.
   bool covers_all_local_devices = false;
+  /// Operators' arguments have sizes but no types, so those are taken from the names of their kernels.
+  bool omits_dtypes = false;
 };
 
 }  // namespace eaves::trace

@@ -27,6 +27,7 @@ enum class Fault : std::uint8_t {
   UnreadableMemoryEvent,
   SeveralProcesses,
   LegacyGpuRange,
+  WholeGraph,
   OutOfMemory,
 };
 inline constexpr std::size_t kFaultCount = static_cast<std::size_t>(Fault::OutOfMemory) + 1;

@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <span>
 #include <string_view>
+#include <vector>
 
 #include "eaves/trace/reader.h"
 
@@ -30,10 +31,19 @@ struct Format {
   /// Whether it is a trace, however damaged, rather than another file of the same syntax.
   bool (*is_trace)(std::string_view start);
 
-  /// Throws NotATrace or Error, without the file's name. Sets Header::framework and Header::capabilities.
-  Trace (*read)(Source& source, const ReadOptions& options);
+  /// One trace for each process, and at least one. Throws NotATrace or Error, without the file's name. Sets
+  /// Header::framework and Header::capabilities.
+  std::vector<Trace> (*read)(Source& source, const ReadOptions& options);
   std::size_t max_padding_bytes = 0;  ///< A longer run of zeros or blanks is refused.
 };
+
+/// A Format::read for a format whose files are of one process.
+template <Trace (*Read)(Source&, const ReadOptions&)>
+std::vector<Trace> read_one_process(Source& source, const ReadOptions& options) {
+  std::vector<Trace> traces;
+  traces.push_back(Read(source, options));
+  return traces;
+}
 
 /// In order of precedence, both for one file's content and among the files of one folder.
 std::span<const Format* const> formats();
@@ -43,6 +53,9 @@ const Format* format_by_name(const std::filesystem::path& path);
 
 /// Whether the file's name or its first bytes are those of a trace in one of the formats.
 bool is_likely_trace(const std::filesystem::path& path);
+
+/// Whether it is a report of Nsight Systems, which must be exported before it can be read.
+bool is_nsight_report(const std::filesystem::path& path);
 
 /// Whether overwriting the file would destroy a profile, going by its first bytes. A damaged trace counts, and so does
 /// a profile in a format that cannot be read.

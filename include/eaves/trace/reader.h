@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <string_view>
+#include <vector>
 
 #include "eaves/base/error.h"
 #include "eaves/trace/trace.h"
@@ -37,7 +38,10 @@ class NotATrace : public Error {
 /// throws Error, naming the file and the cause. The result does not depend on `threads` or `batch_bytes`.
 Trace read_trace(const std::filesystem::path& path, const ReadOptions& options = {});
 
-/// The same for a file's content that is already in memory.
+/// The same for a file that may hold several processes, as an export of Nsight Systems does.
+std::vector<Trace> read_traces(const std::filesystem::path& path, const ReadOptions& options = {});
+
+/// As read_trace, for a file's content that is already in memory.
 Trace parse_trace(std::string_view content, const ReadOptions& options = {});
 
 }  // namespace eaves::trace

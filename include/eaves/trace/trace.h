@@ -136,12 +136,15 @@ struct Header {
   [[nodiscard]] const GpuProperties* find_gpu(DeviceId device) const;
 };
 
+/// Where Trace::steps come from: ranges that were put around them, a compiled function's calls, or the kernels' order.
+enum class StepOrigin : std::uint8_t { Marks, Function, Repetition };
+
 struct Trace {
   Header header;
   StringPool names;
   StringPool details;
   std::size_t thread_count = 0;
-  bool steps_inferred = false;
+  StepOrigin step_origin = StepOrigin::Marks;
   bool exact_lines = false;  ///< A frame names the line that is running, and not the first line of its function.
 
   Column<HostEvent> host;      ///< By thread, then by start; a parent precedes and encloses its children.

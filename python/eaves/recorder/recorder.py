@@ -22,6 +22,7 @@ from . import gpus, memory, modules, resources
 from .channel import Channel
 from .exits import ExitWatch, uninterrupted
 from .iterations import Iterations, Member
+from .out_of_memory import OutOfMemoryWatch
 from .recording import Recording, place_in_job
 from .stalls import StallWatch
 from .unprofiled import MOST_TIMED_STEPS, UnprofiledSteps
@@ -77,6 +78,7 @@ class Recorder:
 
     def __init__(self, channel: Channel, watch_step_of: Callable[[Recorder, type], None]) -> None:
         self._channel = channel
+        self._out_of_memory = OutOfMemoryWatch(channel)
         self._watch_step_of = watch_step_of
         self._nesting = _Nesting()
         self._optimizers: weakref.WeakValueDictionary[int, Optimizer] = weakref.WeakValueDictionary()
@@ -306,6 +308,8 @@ class Recorder:
         """Called between two iterations, and before the first."""
         done = self._iterations.count
         self._boundary_due = False
+        if done > 0:
+            self._out_of_memory.first_step_ended()
         if self._hold_at is not None:
             if time.monotonic() >= self._hold_at and not self._optimizers and not self._channel.finish:
                 self._channel.hold()

@@ -24,7 +24,8 @@ std::string_view to_string(StepStatus status) {
 }
 
 std::string_view to_string(StepSource source) {
-  constexpr EnumArray<StepSource, std::string_view, 4> kNames{{"profiler", "optimizer", "none", "function"}};
+  constexpr EnumArray<StepSource, std::string_view, 5> kNames{
+      {"profiler", "optimizer", "none", "function", "repetition"}};
   return kNames[source];
 }
 

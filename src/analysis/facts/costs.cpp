@@ -147,6 +147,28 @@ bool needs_no_hints(const ops::Cost& cost) {
   return cost.matrix_flops && cost.flops && cost.bytes && cost.assumption.empty();
 }
 
+/// For a trace without types: that of the first kernel beneath each call whose name tells one.
+std::vector<DType> kernels_dtypes(const Calls& calls) {
+  std::vector<DType> dtypes(calls.trace().header.capabilities.omits_dtypes ? calls.size() : 0);
+  if (dtypes.empty()) return dtypes;
+  for (const trace::GpuEvent& kernel : calls.trace().gpu) {
+    const DType dtype = calls.kernel(kernel.name).dtype;
+    for (Index at = kernel.launch; dtype != DType::Unknown && at != kNone && dtypes[at] == DType::Unknown;
+         at = calls.event(at).parent)
+      dtypes[at] = dtype;
+  }
+  return dtypes;
+}
+
+ops::Cost cost_in(DType dtype, std::string_view name, std::vector<Argument> arguments, const ops::Hints& hints) {
+  for (Argument& argument : arguments) {
+    for (TensorSpec& tensor : argument.tensors) tensor.dtype = dtype;
+  }
+  ops::Cost cost = ops::cost_of({name, arguments, hints});
+  if (cost.assumption.empty()) cost.assumption = "every tensor has the type in the kernel's name";
+  return cost;
+}
+
 /// Takes the cost away from calls that only pass their work on.
 void drop_delegating_calls(const Calls& calls, std::vector<Index>& ids, std::vector<bool>& delegating) {
   IndexMap verdicts;
@@ -173,7 +195,8 @@ void drop_delegating_calls(const Calls& calls, std::vector<Index>& ids, std::vec
 Costs::Costs(const Calls& calls, const Steps& steps) : ids_(calls.size(), kNone), delegating_(calls.size()) {
   if (!calls.has_shapes()) return;
   const HintFinder finder(calls, steps);
-  IndexMap plain;
+  const std::vector<DType> dtypes = kernels_dtypes(calls);
+  std::map<DType, IndexMap> plain;
   std::map<std::tuple<Index, StringId, StringId, DType, bool>, Index> hinted;
   DType latest = DType::Unknown;
   for (Index index = 0; index < calls.size(); ++index) {
@@ -182,13 +205,15 @@ Costs::Costs(const Calls& calls, const Steps& steps) : ids_(calls.size(), kNone)
     if (op.nesting != ops::Nesting::Work) continue;
     const auto& arguments = calls.details(event.details).arguments;
     if (!arguments) continue;
+    const DType dtype = dtypes.empty() ? DType::Unknown : dtypes[index];
     const auto add = [&](const ops::Hints& hints) {
-      costs_.push_back(calls.runs_graphs() ? graph_cost(calls.details(event.details), *arguments)
-                                           : ops::cost_of({calls.name(index), *arguments, hints}));
+      costs_.push_back(calls.runs_graphs()       ? graph_cost(calls.details(event.details), *arguments)
+                       : dtype != DType::Unknown ? cost_in(dtype, calls.name(index), *arguments, hints)
+                                                 : ops::cost_of({calls.name(index), *arguments, hints}));
       return static_cast<Index>(costs_.size() - 1);
     };
 
-    Index& known = plain[pair_key(event.name, event.details)];
+    Index& known = plain[dtype][pair_key(event.name, event.details)];
     if (known == kNone) known = add({});
     Index id = known;
     if (!calls.runs_graphs() && !needs_no_hints(costs_[id])) {

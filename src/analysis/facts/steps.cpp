@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 #include <limits>
 #include <utility>
 
@@ -98,7 +99,8 @@ void Steps::find_windows(const Calls& calls) {
     windows_.push_back({std::move(name), number && *number >= 0 ? *number : position, start, end});
   };
   if (!trace.steps.empty()) {
-    source_ = trace.steps_inferred ? StepSource::Function : StepSource::Profiler;
+    constexpr std::array kSources{StepSource::Profiler, StepSource::Function, StepSource::Repetition};
+    source_ = kSources.at(static_cast<std::size_t>(trace.step_origin));
     for (const trace::Range& step : trace.steps) {
       const std::string_view name = trace.names[step.name];
       add(std::string(name), parse_integer(name.substr(name.find('#') + 1)), step.start, step.end);

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <functional>
 #include <set>
 
 #include "eaves/analysis/analyze.h"
@@ -34,11 +35,16 @@ bool may_be_trace(const fs::path& path) {
   return trace::format_by_name(path) != nullptr;
 }
 
-/// One folder's files of several formats are copies of one recording.
+/// One folder's files of several formats are copies of one recording, or else settings and data beside it.
 void keep_first_format(std::vector<fs::path>& files) {
-  for (const trace::Format* format : trace::formats()) {
-    const auto is_other = [&](const fs::path& file) { return trace::format_by_name(file) != format; };
-    if (!std::ranges::all_of(files, is_other)) std::erase_if(files, is_other);
+  for (const bool surely : {true, false}) {
+    for (const trace::Format* format : trace::formats()) {
+      const auto is_own = [&](const fs::path& file) { return trace::format_by_name(file) == format; };
+      const auto speaks_for_it = [&](const fs::path& file) {
+        return is_own(file) && (!surely || trace::is_likely_trace(file));
+      };
+      if (std::ranges::any_of(files, speaks_for_it)) std::erase_if(files, std::not_fn(is_own));
+    }
   }
 }
 

@@ -9,7 +9,9 @@ struct RecordingAdvice {
 
 constexpr RecordingAdvice kPyTorchAdvice{
     .shapes = "record with record_shapes=True, or with `eaves profile`",
-    .steps = "give the profiler a schedule and call its step(), or record with `eaves profile`",
+    .steps =
+        "give the profiler a schedule and call its step(), or record with `eaves profile`; under Nsight Systems, put "
+        "an NVTX range named `step` around each",
     .modules = "record with with_stack=True, or with `eaves profile`",
     .memory = "record with profile_memory=True, or with `eaves profile`",
     .kernels = "record with ProfilerActivity.CUDA, or with `eaves profile`",

@@ -19,7 +19,7 @@ Command analyze_command() {
   options.push_back(salvage_option());
   return {
       .name = "analyze",
-      .summary = "Show where the time and memory of a PyTorch, TensorFlow or JAX trace go",
+      .summary = "Show where the time and memory of a PyTorch, TensorFlow, JAX or Nsight Systems trace go",
       .examples =
           "eaves analyze trace.json.gz\neaves analyze traces/ --html report.html\neaves analyze trace.json --step 3-5 "
           "--show modules,memory\neaves analyze run/ --project a100-sxm-80gb",

@@ -6,6 +6,8 @@
 #include "commands.h"
 #include "eaves/base/error.h"
 #include "eaves/record/record.h"
+#include "eaves/record/run_folder.h"
+#include "eaves/report/memory_report.h"
 #include "step_flag.h"
 
 namespace eaves::cli {
@@ -27,6 +29,19 @@ record::RecordRequest profile_request(const Invocation& invocation) {
   return request;
 }
 
+/// A snapshot that cannot be read must not hide how the job ended.
+void explain_running_out(const std::filesystem::path& folder, const OutputRequest& output) {
+  const std::vector<std::filesystem::path> snapshots = record::snapshots_in(folder);
+  if (snapshots.empty()) return;
+  notify(fmt::format("a request for GPU memory failed; `eaves memory {}` says more", snapshots.front().string()));
+  try {
+    const analysis::SnapshotUse use = analysis::analyze_snapshots({snapshots.data(), 1});
+    fmt::print(output.json == "-" ? stderr : stdout, "{}", report::summary_text(use, terminal_style()));
+  } catch (const Error& error) {
+    notify(error.what());
+  }
+}
+
 int run_profile(const Invocation& invocation) {
   AnalysisRequest analysis = parse_analysis_request(invocation);
   const record::Recording recording = record::record(profile_request(invocation));
@@ -40,8 +55,9 @@ int run_profile(const Invocation& invocation) {
       if (!verdict.failed()) throw;
       notify(error.what());
     }
-    static_cast<void>(std::fflush(stdout));  // How the job ended is said last, where it will be seen.
   }
+  if (verdict.failed()) explain_running_out(recording.folder, analysis);
+  static_cast<void>(std::fflush(stdout));  // How the job ended is said last, where it will be seen.
   if (verdict.failed()) throw Error(verdict.message);
   if (!verdict.message.empty()) notify(verdict.message);
   return 0;

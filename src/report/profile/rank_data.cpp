@@ -324,7 +324,7 @@ void rank_keys(KeyVisitor& out, const RankProfile& rank) {
   out.key("world_size", rank.world_size, "The number of ranks in the job, if the trace says");
   out.key("step_source", rank.step_source,
           "Where the steps come from: `profiler` (its marks), `optimizer` (its steps), `function` (the calls of a "
-          "compiled one), or `none` if the whole recording stands for one step");
+          "compiled one), `repetition` (of the kernels), or `none` if the whole recording stands for one step");
   out.known_if(rank.overhead, [&](const Overhead& overhead) {
     out.key("unprofiled_step_us", us(overhead.unprofiled_step),
             "The median step without the profiler, if `eaves profile` timed some");

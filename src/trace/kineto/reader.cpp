@@ -174,7 +174,9 @@ Trace read_kineto(Source& source, const ReadOptions& options) {
 
 NameMatch match_kineto_name(std::string_view name) {
   if (name.ends_with(".json.gz")) return NameMatch::Likely;
-  const bool possible = name.ends_with(".json") || name.ends_with(".gz") || name.ends_with(".trace");
+  const bool possible = name.ends_with(".json") ||
+                        (name.ends_with(".gz") && !name.ends_with(".sqlite.gz") && !name.ends_with(".pickle.gz")) ||
+                        name.ends_with(".trace");
   return possible ? NameMatch::Possible : NameMatch::None;
 }
 
@@ -197,7 +199,7 @@ const Format kKinetoFormat{
     .match_name = match_kineto_name,
     .accepts = starts_json,
     .is_trace = has_kineto_keys,
-    .read = read_kineto,
+    .read = read_one_process<read_kineto>,
     .max_padding_bytes = std::size_t{16} << 20U,  // A crash leaves a few blocks of zeros.
 };
 

@@ -133,7 +133,7 @@ const Format kXPlaneFormat{
     .in_log_folders = true,
     .accepts = is_xspace,
     .is_trace = is_xspace,
-    .read = read_xplane,
+    .read = read_one_process<read_xplane>,
     .max_padding_bytes = std::size_t{64} << 20U,  // A compiled program's constants may be all zeros.
 };
 

@@ -141,7 +141,7 @@ void choose_steps(XPlaneRows& rows) {
   for (Range& step : steps) step.name = trace.names.intern(fmt::format("Step#{}", trace.names[step.name]));
   if (steps.empty()) {
     steps = tpu_functions(rows);
-    trace.steps_inferred = !steps.empty();
+    if (!steps.empty()) trace.step_origin = StepOrigin::Function;
   }
   if (steps.empty()) steps = marked;
   if (steps.empty()) {
@@ -152,7 +152,7 @@ void choose_steps(XPlaneRows& rows) {
   }
   if (steps.empty()) {
     steps = host_functions(trace);
-    trace.steps_inferred = !steps.empty();
+    if (!steps.empty()) trace.step_origin = StepOrigin::Function;
   }
 
   std::ranges::stable_sort(
@@ -162,9 +162,10 @@ void choose_steps(XPlaneRows& rows) {
     if (!kept.empty()) {
       Range& previous = kept.back();
       if (step.end <= previous.end) continue;  // A library's mark inside the user's.
-      previous.end = trace.steps_inferred ? step.start : std::min(previous.end, step.start);
+      previous.end = trace.step_origin == StepOrigin::Function ? step.start : std::min(previous.end, step.start);
     }
-    if (trace.steps_inferred) step.name = trace.names.intern(fmt::format("InferredStep#{}", kept.size()));
+    if (trace.step_origin == StepOrigin::Function)
+      step.name = trace.names.intern(fmt::format("InferredStep#{}", kept.size()));
     kept.push_back(step);
   }
   wait_for_runs(rows, kept);
