@@ -35,9 +35,9 @@ fs::path resolved(const fs::path& path) {
   return fs::weakly_canonical(fs::absolute(path, ignored), ignored);
 }
 
-/// The run folder may be the user's own, as with `-o .`, so only the recorder's traces and claims are meant.
+/// The run folder may be the user's own, as with `-o .`, so only the recorder's own files are meant.
 bool is_result(const fs::path& path, const fs::path& run_folder) {
-  return path.parent_path() == run_folder && (rank_of_trace(path) || is_claim(path));
+  return path.parent_path() == run_folder && (rank_of_trace(path) || is_snapshot(path) || is_claim(path));
 }
 
 std::vector<fs::path> named_caches(const process::Launch& job) {

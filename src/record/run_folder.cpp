@@ -93,12 +93,16 @@ std::optional<std::int64_t> rank_of_trace(const fs::path& file) {
   return parse_integer(name.substr(kPrefix.size(), name.size() - kPrefix.size() - suffix.size()));
 }
 
+bool is_snapshot(const fs::path& file) {
+  const std::string name = file.filename().string();
+  return name.starts_with("rank") && name.ends_with(".oom.pickle");
+}
+
 std::vector<fs::path> snapshots_in(const fs::path& folder) {
   std::vector<fs::path> snapshots;
   std::error_code error;
   for (const fs::path& path : fs::directory_iterator(folder, error)) {
-    const std::string name = path.filename().string();
-    if (name.starts_with("rank") && name.ends_with(".oom.pickle")) snapshots.push_back(path);
+    if (is_snapshot(path)) snapshots.push_back(path);
   }
   std::ranges::sort(snapshots);
   return snapshots;

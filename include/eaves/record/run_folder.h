@@ -35,6 +35,7 @@ std::optional<std::int64_t> rank_of_trace(const std::filesystem::path& file);
 std::map<int, std::filesystem::path> traces_in(const std::filesystem::path& folder);
 
 /// Of the allocator, from the ranks on which a request for GPU memory failed.
+bool is_snapshot(const std::filesystem::path& file);
 std::vector<std::filesystem::path> snapshots_in(const std::filesystem::path& folder);
 
 }  // namespace eaves::record

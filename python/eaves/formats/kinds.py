@@ -7,6 +7,7 @@ from eaves.formats.estimate import Estimate
 from eaves.formats.experiments import Run, Samples, StoredPoint, Sweep, Tuning
 from eaves.formats.graph import Graph, GraphSummary
 from eaves.formats.hardware import Cluster, Machine
+from eaves.formats.memory import MemoryUse
 from eaves.formats.plan import Plan, Problems, Verification
 from eaves.formats.profile import Profile
 from eaves.formats.whatif import WhatIf
@@ -14,6 +15,7 @@ from eaves.formats.whatif import WhatIf
 FORMATS: dict[str, type[Document]] = {
     "eaves.profile": Profile,
     "eaves.whatif": WhatIf,
+    "eaves.memory": MemoryUse,
     "eaves.comparison": Comparison,
     "eaves.sweep": Sweep,
     "eaves.sweep_point": StoredPoint,

@@ -152,7 +152,7 @@ class Model(Record):
 
     #: Its name.
     name: str
-    #: Whether it was exported from a module, so that `eaves.parallelize` can run the plan.
+    #: Whether `eaves.parallelize` can run the plan, or its `runtime`.
     runnable: bool
     #: The data type of most parameters.
     dtype: str

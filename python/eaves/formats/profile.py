@@ -671,7 +671,7 @@ class Rank(Record):
     #: The number of ranks in the job, if the trace says.
     world_size: int | None
     #: Where the steps come from: `profiler` (its marks), `optimizer` (its steps), `function` (the calls of a compiled
-    #: one), or `none` if the whole recording stands for one step.
+    #: one), `repetition` (of the kernels), or `none` if the whole recording stands for one step.
     step_source: str
     #: The median step without the profiler, if `eaves profile` timed some.
     unprofiled_step_us: float | None

@@ -33,18 +33,19 @@ std::vector<Budget> job_steps(const Profile& profile) {
 ComparedJob describe_job(const Profile& profile, const std::vector<Budget>& steps) {
   const RankProfile& first = profile.ranks.front();
   const std::filesystem::path file = first.file;
-  ComparedJob job{.path = (profile.ranks.size() > 1 && file.has_parent_path() ? file.parent_path() : file).string(),
-                  .device = processor_model(first),
-                  .on_gpu = first.mean_step.on_gpu(),
-                  .partial = profile.partial,
-                  .ranks = static_cast<int>(profile.ranks.size()),
-                  .step_source = first.step_source,
-                  .mean = total(job_budget(profile).lines()),
-                  .unprofiled_step = unprofiled_step(profile),
-                  .roofline = portable_roofline(profile),
-                  .cpu_wait_share = longest_cpu_wait(profile),
-                  .unprofiled_steps = static_cast<int>(first.unprofiled_steps.size()),
-                  .processor = processor_of(first)};
+  ComparedJob job{
+      .path = (profile.ranks.back().file != first.file && file.has_parent_path() ? file.parent_path() : file).string(),
+      .device = processor_model(first),
+      .on_gpu = first.mean_step.on_gpu(),
+      .partial = profile.partial,
+      .ranks = static_cast<int>(profile.ranks.size()),
+      .step_source = first.step_source,
+      .mean = total(job_budget(profile).lines()),
+      .unprofiled_step = unprofiled_step(profile),
+      .roofline = portable_roofline(profile),
+      .cpu_wait_share = longest_cpu_wait(profile),
+      .unprofiled_steps = static_cast<int>(first.unprofiled_steps.size()),
+      .processor = processor_of(first)};
   for (const Budget& step : steps) job.steps.push_back(total(step.lines()));
   job.spread = spread_of(job.steps);
   if (job.spread.median <= 0)

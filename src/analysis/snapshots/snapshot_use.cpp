@@ -173,6 +173,11 @@ class DeviceAnalysis {
       moments.push_back(block.born);
     }
     const Repetition found = find_repetition(sites).value_or(Repetition());
+    // Layers repeat too, and a forward pass keeps their results. A step has both passes, and the backward one no
+    // Python.
+    const auto in_python = [&](std::uint64_t site) { return site != kNone && !sites_[site].file.empty(); };
+    const auto pattern = std::span(sites).subspan(found.first, found.period);
+    if (std::ranges::all_of(pattern, in_python) || std::ranges::none_of(pattern, in_python)) return ends;
     for (std::size_t step = 1; step <= found.count; ++step)
       ends.push_back(moments[found.first + (step * found.period) - 1]);
     return ends;

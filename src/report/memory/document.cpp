@@ -20,8 +20,10 @@ constexpr auto kShowParts = std::to_array<std::string_view>({"failures", "change
 constexpr std::size_t kMostDevices = 8;
 
 std::string place_of(const trace::Site& site) {
-  if (!site.file.empty()) return fmt::format("{}:{}", site.file, site.line);
-  return site.function.empty() ? "(no stack: the backward pass, or before the history)" : "(the backward pass)";
+  // A long path would be cut before its most telling part.
+  const std::filesystem::path file = site.file;
+  if (!file.empty()) return fmt::format("{}:{}", (file.parent_path().filename() / file.filename()).string(), site.line);
+  return site.function.empty() ? "(backward pass, or before the history)" : "(backward pass)";
 }
 
 std::string signed_bytes(Bytes bytes) { return (bytes < 0 ? "-" : "+") + format_bytes(std::abs(bytes)); }
@@ -169,7 +171,7 @@ void sources_section(Writer& out, const SnapshotDevice& device) {
 
 void growth_section(Writer& out, const SnapshotDevice& device) {
   if (device.step_ends.size() < 3) {
-    out.absent("Growth from step to step needs a history of three steps or more.");
+    out.absent("Growth from step to step needs a history of three training steps or more.");
   } else if (growth_of(device) == 0) {
     out.fact("Growth",
              fmt::format("Nothing grows from step to step, over {}.", counted(std::ssize(device.step_ends), "step")));

@@ -48,8 +48,9 @@ std::string subject_of(const Profile& profile) {
   if (rank.gpus.size() > 1)
     device += fmt::format(" ({}, the busiest of {})", device_label(rank, rank.mean_step.device), rank.gpus.size());
 
-  std::string text =
-      fmt::format("{}: {}", (several && file.has_parent_path() ? file.parent_path() : file).string(), device);
+  std::string text = fmt::format(
+      "{}: {}", (profile.ranks.back().file != rank.file && file.has_parent_path() ? file.parent_path() : file).string(),
+      device);
   if (several) text += ", " + counted(static_cast<std::int64_t>(profile.ranks.size()), "rank");
   if (!several && rank.world_size > 1) text += fmt::format(", rank {} of {}", rank.rank, *rank.world_size);
   if (rank.step_source == StepSource::None) {

@@ -5,6 +5,7 @@
 #include <array>
 #include <cstdlib>
 #include <functional>
+#include <utility>
 
 #include "eaves/base/repetition.h"
 #include "eaves/base/statistics.h"
@@ -64,12 +65,44 @@ std::pair<std::vector<Turn>, ThreadId> turns_by_ranges(const Trace& trace) {
   return {std::move(turns), key.first};
 }
 
-/// One pass through a model repeats too, layer by layer.
+/// One pass through a model repeats too, layer by layer. The user's ranges may say so, or autograd's numbers: a step
+/// has both the calls that make nodes and the nodes, or neither.
 bool lies_in_one_pass(const Trace& trace, Nanoseconds start, Nanoseconds end) {
-  return std::ranges::any_of(trace.host, [&](const HostEvent& event) {
-    return event.kind == HostKind::Annotation && event.start <= start && end <= event.end &&
-           has_any(to_lower(trace.names[event.name]), {"forward", "backward"});
-  });
+  bool makes_nodes = false;
+  bool runs_nodes = false;
+  for (const HostEvent& event : trace.host) {
+    const bool encloses = event.kind == HostKind::Annotation && event.start <= start && end <= event.end;
+    if (encloses && has_any(to_lower(trace.names[event.name]), {"forward", "backward"})) return true;
+    if (event.kind == HostKind::Operator && event.link != kAbsent && start <= event.start && event.end <= end)
+      (event.forward_thread != 0 ? runs_nodes : makes_nodes) = true;
+  }
+  return makes_nodes != runs_nodes;
+}
+
+/// From the first range of a forward pass to the last of its backward pass and its update. There may be only one.
+std::pair<std::vector<Turn>, ThreadId> turns_by_passes(const Trace& trace) {
+  std::vector<Turn> turns;
+  ThreadId thread = 0;
+  std::optional<Nanoseconds> start;
+  Nanoseconds covered = 0;
+  for (const HostEvent& event : trace.host) {
+    if (event.kind != HostKind::Annotation) continue;
+    if (event.thread != thread && !turns.empty()) break;
+    if (std::exchange(thread, event.thread) != event.thread) start.reset();
+    if (start && event.start < covered) continue;
+    const std::string name = to_lower(trace.names[event.name]);
+    if (contains(name, "forward") && !start) {
+      start = event.start;
+    } else if (contains(name, "backward") && start && (turns.empty() || turns.back().end <= start)) {
+      turns.push_back({*std::exchange(start, std::nullopt), event.end});
+    } else if (!start && !turns.empty() && has_any(name, {"backward", "optim", "grad"})) {
+      turns.back().end = std::max(turns.back().end, event.end);
+    }
+    if (contains(name, "forward")) covered = event.end;
+  }
+  for (std::size_t at = 0; at < turns.size(); ++at)
+    turns[at].length = turns[at].end - (at == 0 ? turns[0].start : turns[at - 1].end);
+  return {std::move(turns), thread};
 }
 
 std::pair<std::vector<Turn>, ThreadId> turns_by_repetition(const Trace& trace) {
@@ -105,14 +138,18 @@ void find_steps(Trace& trace) {
     trace.step_origin = StepOrigin::Repetition;
     std::tie(turns, thread) = turns_by_repetition(trace);
   }
+  if (turns.empty()) {
+    trace.step_origin = StepOrigin::Marks;
+    std::tie(turns, thread) = turns_by_passes(trace);
+  }
   if (turns.empty()) return;
   const auto falls = [](const Turn& one, const Turn& next) { return !one.number || next.number <= one.number; };
-  const bool numbered = std::ranges::adjacent_find(turns, falls) == turns.end();
+  const bool numbered = turns[0].number && std::ranges::adjacent_find(turns, falls) == turns.end();
   // A step runs from the end of the one before, so that it holds its loading. The first has no such start, and may warm
   // up, so it counts only if it is like the others.
   std::vector<Nanoseconds> later(turns.size() - 1);
   std::ranges::transform(std::span(turns).subspan(1), later.begin(), &Turn::length);
-  const Nanoseconds usual = median(std::move(later));
+  const Nanoseconds usual = later.empty() ? turns[0].length : median(std::move(later));
   for (std::size_t at = std::abs(turns[0].length - usual) > usual / 10 ? 1 : 0; at < turns.size(); ++at) {
     const std::int64_t number = numbered ? turns[at].number.value_or(0) : static_cast<std::int64_t>(at);
     const std::string name = fmt::format("{}Step#{}", trace.step_origin == StepOrigin::Marks ? "" : "Inferred", number);

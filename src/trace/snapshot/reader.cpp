@@ -84,7 +84,8 @@ class SnapshotReader {
       const auto history = document_.items(get(own, "history"));
       const Value request = history.empty() ? own : history.front();
       const Value requested = get(request, history.empty() ? "requested_size" : "real_size");
-      Block block{.address = address, .size = size_of(get(own, "size"), "size")};
+      Block block{.address = get(own, "address").integer().value_or(address),
+                  .size = size_of(get(own, "size"), "size")};
       block.requested = requested.integer() ? size_of(requested, "requested_size") : block.size;
       if (state != "inactive") {
         block.state = state == "active_allocated" ? BlockState::Live : BlockState::AwaitingStream;
@@ -157,7 +158,8 @@ class SnapshotReader {
       frame.worth = is_users_frame(site.file + "(0): ") || site.file.starts_with('<') ? Worth::Users : Worth::Python;
     } else if (const std::string_view kNode = "torch::autograd::generated::"; site.function.starts_with(kNode)) {
       frame.worth = Worth::BackwardNode;
-      site = {.function = site.function.substr(kNode.size(), site.function.find("::", kNode.size()) - kNode.size())};
+      site = {.function =
+                  site.function.substr(kNode.size(), site.function.find_first_of(":_(", kNode.size()) - kNode.size())};
     } else {
       return frame;
     }

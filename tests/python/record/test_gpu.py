@@ -110,3 +110,20 @@ def test_where_a_job_computes_in_tf32(monkeypatch, capability, layer, matmul, tf
     finally:
         torch.set_float32_matmul_precision("highest")
     assert ("tf32" in modes) == tf32
+
+
+OUT_OF_MEMORY = """
+import gpu
+for _ in range({steps}): step()
+gpu.run_out_of_memory(3 << 30)
+"""
+
+
+@pytest.mark.parametrize(("steps", "history"), [(0, ["all"]), (2, ["all", None])])
+def test_running_out_of_memory_is_explained_from_a_snapshot(eaves, launcher, tmp_path, steps, history):
+    job = write_job(tmp_path, STEP + OUT_OF_MEMORY.format(steps=steps))
+    done = eaves.run("profile", "-o", "run", "--", *launcher, job, cwd=tmp_path, status=1)
+    assert "A request for 3.00 GiB failed on gpu:1: memory was full, and 2.00 GiB short." in done.stdout
+    (failure,) = eaves.json("memory", tmp_path / "run/rank0.oom.pickle")["devices"][0]["failures"]
+    assert failure["function"] == "run_out_of_memory"
+    assert (tmp_path / "history").read_text().split() == list(map(str, history))

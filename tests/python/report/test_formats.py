@@ -181,6 +181,7 @@ def test_todays_output_has_exactly_the_declared_keys(eaves, root, stored):
         ["analyze", root / "data/demo/trace.json.gz"],
         ["compare", run, gpu, "--fail-slower", "1000000%"],
         ["sweep", run, gpu],
+        ["memory", *[root / "tests/trace/snapshots/failed.pickle"] * 2],
         ["plan", stored / "graph.json", *TINY_CLUSTER, "--random", 1],
         ["plan", "gpt2", *TINY_CLUSTER, "--axes", 1],
         ["estimate", "gpt2", "--nodes", "1,3", "--per-node", 2, "--batch", 8, "--tokens", "1B", "--memory", "9GB"],

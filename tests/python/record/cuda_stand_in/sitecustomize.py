@@ -17,6 +17,7 @@ host_ns = 0
 current = 0
 busy_until_ns = {}
 capturing = None
+observers = []
 
 
 def use(device=None):
@@ -102,6 +103,25 @@ def is_current_stream_capturing():
     return capturing is not None
 
 
+def record_memory_history(enabled, **_):
+    with open("history", "a") as file:
+        print(enabled, file=file)
+
+
+def snapshot():
+    block = {"size": 7 << 30, "requested_size": 7 << 30, "state": "active_allocated"}
+    return {"segments": [{"device": 1, "total_size": 7 << 30, "blocks": [block]}], "device_traces": [[], []]}
+
+
+def run_out_of_memory(size):
+    for observer in observers:
+        observer(1, size, 8 << 30, 1 << 30)
+    raise torch.OutOfMemoryError("CUDA out of memory")
+
+
+torch._C._cuda_attach_out_of_memory_observer = observers.append
+torch.cuda._lazy_call = lambda call, **_: call()
+torch.cuda.memory._record_memory_history, torch.cuda.memory._snapshot = record_memory_history, snapshot
 time.perf_counter_ns = lambda: host_ns
 torch._C._cuda_getDeviceCount = lambda: 2
 torch._C._cuda_hasPrimaryContext = busy_until_ns.__contains__
