@@ -1,5 +1,6 @@
 """`eaves profile` and `eaves tune` on simulated GPUs, whose clock is exact. `scripts/gpu-check` tries a real one."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -126,4 +127,4 @@ def test_running_out_of_memory_is_explained_from_a_snapshot(eaves, launcher, tmp
     assert "A request for 3.00 GiB failed on gpu:1: memory was full, and 2.00 GiB short." in done.stdout
     (failure,) = eaves.json("memory", tmp_path / "run/rank0.oom.pickle")["devices"][0]["failures"]
     assert failure["function"] == "run_out_of_memory"
-    assert (tmp_path / "history").read_text().split() == list(map(str, history))
+    assert re.findall(r"history: (\w+)", done.stdout) == list(map(str, history))

@@ -104,8 +104,7 @@ def is_current_stream_capturing():
 
 
 def record_memory_history(enabled, **_):
-    with open("history", "a") as file:
-        print(enabled, file=file)
+    print("history:", enabled, flush=True)
 
 
 def snapshot():
