@@ -268,7 +268,7 @@ def read_plan(plan: str | os.PathLike[str] | Mapping[str, Any] | Record | Plan) 
         if not document["model"]["runnable"] and document.get("layout"):
             raise PlanError(
                 f"{source} is an estimate only: its layout, its --framework or its --fp8 is one that parallelize "
-                "cannot run. Plan again without those flags"
+                "cannot run. `eaves plan` warned why. Plan again without those flags"
             )
         if not document["model"]["runnable"]:
             raise PlanError(

@@ -426,3 +426,95 @@ def a_plan_that_release_0_1_stored_still_trains(*_):
     model = eaves.parallelize(module, Path(__file__).parents[2] / "stored/0.1/plan.json", device="cpu")
     model(inputs).backward()
     assert_close(whole(model.weight.grad), inputs.sum(0).expand(8, 16))
+
+
+class WithOwnLoss(nn.Module):
+    """A config's plan has seen none of this."""
+
+    def __init__(self, model, loss):
+        super().__init__()
+        self.model, self.loss = model, loss
+        self.register_buffer("average", torch.zeros(7, dtype=torch.float64))
+
+    def forward(self, tokens, mask):
+        scores = self.model(input_ids=tokens, use_cache=False).logits[:, :-1]
+        return self.loss(self, -scores.log_softmax(-1).gather(-1, tokens[:, 1:, None])[..., 0], mask)
+
+
+def with_own_loss(zoo, job, loss, **options):
+    tokens = zoo.inputs(job)["input_ids"]
+    batch = tokens, torch.arange(7) < torch.tensor([0, 0, 1, 7, 3, 5, 2, 6])[:, None]
+    model = eaves.parallelize(WithOwnLoss(zoo.plain(job), loss), zoo.plans[job], device="cpu", timeout=60, **options)
+    return model, WithOwnLoss(zoo.plain(job), loss), batch
+
+
+LLAMA_DATA, LLAMA_PARTS = "llama_config --dp 4 --micro-batch 2", "llama_config --dp 4 --micro-batch 1"
+
+
+@under(LLAMA_DATA, LLAMA_PARTS, LLAMA_STAGES, "llama_config --cp 2 --tp 2 --micro-batch 4")
+def losses_that_the_plan_has_not_seen(zoo, job):
+    for loss in (
+        lambda _, each, mask: (each * mask).sum() / mask.sum().clamp(min=1),
+        lambda _, each, mask: 0.1 * (each * mask).sum(),
+        lambda model, each, _: each.mean() + 0.1 * each.square().mean() + model.average.sum(),
+    ):
+        model, plain, batch = with_own_loss(zoo, job, loss)
+        assert_trains_alike(model, plain, [batch] * 2, 1e-6)
+
+
+@under(LLAMA_PARTS)
+def such_a_loss_is_right_under_torch_compile(zoo, job):
+    model, plain, batch = with_own_loss(zoo, job, lambda _, each, mask: (each * mask).sum() / mask.sum().clamp(min=1))
+    with pytest.warns(eaves.ResultWarning, match="not compiled"):
+        assert_close(
+            train(torch.compile(model, backend="eager"), [batch] * 3), train(plain, [batch] * 3), rtol=1e-6, atol=0
+        )
+
+
+def moving_average(model, each, _):
+    model.average = 0.9 * model.average + each.detach().mean(0)
+    return each.mean()
+
+
+@under(LLAMA_DATA, LLAMA_PARTS)
+def losses_that_need_the_whole_batch_are_refused(zoo, job):
+    for loss, cause in (
+        (lambda _, each, __: (each - each.mean(0)).square().mean(), "`mean` combines samples"),
+        (lambda _, each, __: each.std(), "`std` combines samples"),
+        (lambda _, each, __: (each @ each.t()).mean(), "`matmul` combines samples"),
+        (lambda _, each, __: (each[:1] - each[1:]).mean(), "`getitem` (combines|picks) samples"),
+        (lambda _, each, __: each.sum() / len(each), "`div` divides a sum .* take a mean"),
+        (moving_average, "`mean` combines samples"),
+    ):
+        model, _, batch = with_own_loss(zoo, job, loss)
+        with pytest.raises(eaves.PlanError, match=rf"attached_cases\.py:\d+: {cause}"):
+            model(*batch)
+
+
+@under(LLAMA_PARTS)
+def a_loss_that_micro_batches_cannot_give_is_refused(zoo, job):
+    for loss in (lambda _, each, __: each.mean().sqrt(), lambda _, each, __: each.mean() + each[:, :3].sum()):
+        model, _, batch = with_own_loss(zoo, job, loss)
+        with pytest.raises(eaves.PlanError, match="not one mean or sum"):
+            model(*batch)
+
+
+@under("mixtral_config --ep 2 --micro-batch 2")
+def a_routers_auxiliary_loss_is_each_ranks_own_or_refused(zoo, job):
+    batch = zoo.inputs(job) | {"output_router_logits": True}
+    with pytest.raises(eaves.PlanError, match=r'combines samples.*batch="local"'):
+        zoo.parallel(job)(**batch)
+    model, plain = zoo.parallel(job, batch="local"), zoo.plain(job)
+    batch["attention_mask"] = (torch.arange(8) < torch.tensor([[8], [5]])).long()
+    parts = [batch | dict.fromkeys(("input_ids", "labels"), each) for each in batch["input_ids"].chunk(4)]
+    model(**parts[model.data_rank]).loss.backward()
+    torch.stack([plain(**each).loss for each in parts]).mean().backward()
+    for each in (model, plain):
+        torch.optim.SGD(each.parameters(), lr=0.1).step()
+    assert_same_state(model, plain, 1e-6)
+
+
+@under("llama_config --cp 2 --micro-batch 4")
+def hugging_faces_own_checkpointing(zoo, job):
+    model, plain = changed(zoo, job, lambda module: module.gradient_checkpointing_enable())
+    assert_trains_alike(model, plain, [zoo.inputs(job)] * 2, 1e-6)

@@ -4,6 +4,7 @@
 `grid` the groups of ranks, each an `axis`.
 
 - The batch: `batches` splits inputs and joins results, and `totals` completes means and sums over the ranks.
+  `provenance` notices code that needs more than that.
 - Features and tokens: `styles` splits linear layers and embeddings. The code between them sees DTensors (`tensors`),
   for which `kernels` has the operators that need a rule of ours. `interception` calls those and `totals`.
 - Weights: `sharded` uses FSDP, and `replicated` reduces whole gradients. `clipping` and `state` span the ranks.

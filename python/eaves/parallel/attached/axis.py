@@ -22,11 +22,14 @@ class _Exchange(torch.autograd.Function):
     def forward(ctx: Any, forward: Move, backward: Move, tensor: Tensor) -> Tensor:
         ctx.move = backward
         result = forward(tensor)
+        ctx.is_plain = not isinstance(result, DTensor)
         return result if isinstance(result, DTensor) and result is not tensor else result.detach()
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[None, None, Tensor]:
         with torch._C.DisableTorchFunction():
+            if ctx.is_plain and isinstance(gradient, DTensor):  # The script added a DTensor to the loss.
+                gradient = gradient.full_tensor()
             return None, None, ctx.move(gradient)
 
 

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils import _pytree as pytree
 
+from eaves.errors import warn
 from eaves.parallel.agreement import check_same_call, check_same_part
 from eaves.parallel.attached.axis import scale_gradient
 from eaves.parallel.attached.batches import Call, Results, even_shares, map_tensors
@@ -20,6 +21,7 @@ from eaves.parallel.attached.options import Options
 from eaves.parallel.attached.parts import Parts, called_parts
 from eaves.parallel.attached.pipeline import Pipeline
 from eaves.parallel.attached.placement import Placement
+from eaves.parallel.attached.provenance import Provenance, mark_of, set_mark
 from eaves.parallel.attached.recompute import recompute
 from eaves.parallel.attached.stages import Stages, replace_stream
 from eaves.parallel.attached.styles import Styles
@@ -47,13 +49,22 @@ class Engine:
         self.parameters = list(self.named_parameters.values())
         self.on_both_ends = [self.named_parameters[name] for name in placement.on_both_ends]
         copies = placement.is_sharded or options.mixed_precision is not None or runtime.in_parts
-        self.interception = Interception(runtime, self.activations, self.totals, copies)
+        self.provenance = None
+        if (runtime.dp > 1 or runtime.in_parts) and not runtime.gathers:
+            self.provenance = Provenance(
+                runtime.batch_dim, runtime.in_parts, not options.local_batch, bool(parts.layers)
+            )
+        self.interception = Interception(runtime, self.activations, self.totals, copies, self.provenance)
+        self._buffers = module.buffers
+        self._followed: set[Any] = set()
         self._shares: list[int] = []
         self._attach_to_parts(module, parts, placement)
         self.pipeline = None
         if stages is not None:
             stages.attach(module, parts.layers)
             self.pipeline = Pipeline(self, stages, self.on_both_ends)
+        if self.provenance is not None:
+            self.provenance.attach(parts.layers, placement.styles)
 
     def _attach_to_parts(self, module: nn.Module, parts: Parts, placement: Placement) -> None:
         styles = Styles(self.activations)
@@ -63,9 +74,11 @@ class Engine:
             spread_experts(part, self.grid.sparse.split.get_group(), self.grid.world)
         layers = [part for layer in placement.layers for part in called_parts(layer)]
         splits_tokens = self.runtime.cp > 1 or self.runtime.sequence_parallel
+        # Hugging Face's checkpointing runs a layer again from inside its forward.
+        watched = {part for layer in layers for part in (layer.modules() if splits_tokens else [layer])}
         for part in module.modules():
             owns_split_part = any(child in placement.styles for child in part.children())
-            if part in layers or owns_split_part or isinstance(part, nn.modules.batchnorm._BatchNorm):
+            if part in watched or owns_split_part or isinstance(part, nn.modules.batchnorm._BatchNorm):
                 self.interception.watch_recomputation(part)
         for layer in layers:
             if self.runtime.recompute != "none":
@@ -100,12 +113,36 @@ class Engine:
         device = self.grid.world.device
         args, kwargs = call.part(start, samples, device, self.options.mixed_precision)
         self.totals.counts, self.totals.count = counts, None
+        if self.provenance is not None:
+            inputs: list[Tensor] = []
+            map_tensors(inputs.append, (args, kwargs))
+            numbers = {each for each in pytree.tree_leaves((args, kwargs)) if type(each) is int}
+            self.provenance.begin((each for each, dim in zip(inputs, call.dims) if dim is not None), samples, numbers)
         replica = 0 if self.runtime.gathers else self.grid.data.index
         with torch.random.fork_rng([device] if device.type == "cuda" else []), self.weights.in_use():
             seed_device(device, hash((self.options.seed, self.calls, replica, *turn)))
             with self.interception.watching():
                 outputs = forward(*args, **kwargs)
-            return pytree.tree_map_only(Tensor, self.weights.for_backward, outputs)
+            if self.provenance is not None:
+                self.provenance.check_buffers(self._buffers())
+            return pytree.tree_map_only(
+                Tensor, lambda each: set_mark(self.weights.for_backward(each), mark_of(each)), outputs
+            )
+
+    def may_compile(self, args: Any, kwargs: Any) -> bool:
+        """Each kind of call first runs in Python, where its tensors can be followed."""
+        if self.provenance is None:
+            return True
+        leaves, structure = pytree.tree_flatten((args, kwargs))
+        kind = str(structure), tuple(map(type, leaves)), torch.is_grad_enabled()
+        is_known = kind in self._followed
+        self._followed.add(kind)
+        if self.provenance.mattered:
+            warn(
+                "the loss has sums or terms that its plan does not know of, so the module is not compiled; plan from a "
+                "function that returns it"
+            )
+        return is_known and not self.provenance.mattered
 
     def run_share(self, forward: Forward, call: Call, is_whole: bool = False) -> tuple[Any, list[int] | None, int]:
         """On this replica's samples. Also gives each replica's share, unless it brought its own, and how many ran."""

@@ -11,13 +11,14 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.distributed.tensor import DTensor
+from torch.distributed.tensor import DTensor, Partial
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
 from eaves.parallel import PlanError
 from eaves.parallel.attached import kernels
+from eaves.parallel.attached.provenance import Mixed, Provenance, Total, mark_of, set_mark, tensors_in
 from eaves.parallel.attached.tensors import Activations, own_randomness, uncompiled
 from eaves.parallel.attached.totals import CLASS_LOSSES, POINTWISE_LOSSES, Totals, targets_counted
 from eaves.parallel.plan import Runtime
@@ -26,6 +27,8 @@ from eaves.parallel.user_code import is_model_code, line_of_call
 Handler = Callable[[Any, Any, Any], Any]
 
 BY_TOKEN = functional.linear, functional.layer_norm, functional.rms_norm
+SUMS = torch.sum, Tensor.sum
+SPREADS = torch.std, Tensor.std, torch.var, Tensor.var  # DTensor fails in their backward pass.
 WRITES = {
     getattr(Tensor, name)
     for name in dir(Tensor)
@@ -43,19 +46,21 @@ def _named(function: Any, args: Any, kwargs: Any) -> dict[str, Any]:
 
 
 def _tensors_in(args: Any, kwargs: Any) -> list[Tensor]:
-    found = []
-    for each in (*args, *kwargs.values()):
-        if isinstance(each, Tensor):
-            found.append(each)
-        elif isinstance(each, (list, tuple)):
-            found += [item for item in each if isinstance(item, Tensor)]
-    return found
+    return tensors_in((*args, *kwargs.values()))
 
 
 class Interception(TorchFunctionMode):
-    def __init__(self, runtime: Runtime, activations: Activations, totals: Totals, copies_weights: bool) -> None:
+    def __init__(
+        self,
+        runtime: Runtime,
+        activations: Activations,
+        totals: Totals,
+        copies_weights: bool,
+        provenance: Provenance | None,
+    ) -> None:
         super().__init__()
         self.activations, self.totals, self.runtime = activations, totals, runtime
+        self.provenance = provenance
         self.splits_tensors = bool(runtime.styles) or runtime.cp > 1
         self.whole_batch = 0  # Under a plan that gathers: how many samples a tensor has once it is gathered.
         self._thread = threading.local()
@@ -65,10 +70,10 @@ class Interception(TorchFunctionMode):
             self._handlers |= dict.fromkeys((_DATA.__get__, Tensor.detach), self._alias)
         if runtime.dp > 1:
             self._handlers[functional.batch_norm] = self._batch_norm
-        if (runtime.dp > 1 or runtime.in_parts) and not runtime.gathers:
+        if provenance is not None:
             self._handlers |= dict.fromkeys((torch.mean, Tensor.mean), self._mean)
             self._handlers |= dict.fromkeys(CLASS_LOSSES + POINTWISE_LOSSES, self._loss)
-            self._handlers |= dict.fromkeys((torch.sum, Tensor.sum) if runtime.sums else (), self._sum)
+            self._handlers |= dict.fromkeys(SUMS if runtime.sums else (), self._sum)
         if self.splits_tensors or runtime.gathers:
             self._handlers |= {functional.cross_entropy: self._loss, functional.dropout: self._dropout}
         if self.splits_tensors:
@@ -104,9 +109,17 @@ class Interception(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        provenance = None if torch.compiler.is_compiling() else self.provenance
         if func in self._handlers:
-            return self._handle(func, args, kwargs)
-        return self._call(func, args, kwargs) if self.splits_tensors else func(*args, **kwargs)
+            result = self._handle(func, args, kwargs)
+        elif provenance is not None and func in SUMS and args and provenance.is_in_loss(args[0]):
+            result = self._sum(func, args, kwargs)
+            provenance.mattered = provenance.mattered or result.dim() == 0
+        else:
+            result = self._call(func, args, kwargs) if self.splits_tensors else func(*args, **kwargs)
+        if provenance is not None:
+            provenance.follow(func, args, kwargs, result)
+        return result
 
     @uncompiled
     def _handle(self, func: Any, args: Any, kwargs: Any) -> Any:
@@ -123,11 +136,16 @@ class Interception(TorchFunctionMode):
 
     @uncompiled
     def _call_on_split(self, func: Any, args: Any, kwargs: Any) -> Any:
-        if func in WRITES and not isinstance(args[0], DTensor):
+        if func in SPREADS or (func in WRITES and not isinstance(args[0], DTensor)):
             return self._call_on_whole(func, args, kwargs)
         placed_args, placed_kwargs = pytree.tree_map_only(Tensor, self.activations.adopt, (args, kwargs))
         try:
-            return func(*placed_args, **placed_kwargs)
+            result = func(*placed_args, **placed_kwargs)
+            # Only a partial sum has a gradient that the other operators take.
+            if all(each == Partial() for each in getattr(result, "placements", ()) if each.is_partial()):
+                return result
+            if func in (torch.mean, Tensor.mean) and result.dim() == 0:
+                return placed_args[0].sum(dtype=result.dtype) / placed_args[0].numel()
         except RuntimeError as error:  # DTensor has no rule. An error of the user's own is raised again below.
             if func in WRITES or isinstance(error, torch.OutOfMemoryError):
                 raise
@@ -155,11 +173,24 @@ class Interception(TorchFunctionMode):
         result = self._call(func, args, kwargs)
         if result.dim() > 0:
             return result
-        return self.totals.mean(self.activations.local(result), _tensors_in(args, kwargs)[0].numel())
+        return self._completed_mean(self.activations.local(result), _tensors_in(args, kwargs)[0].numel())
+
+    def _completed_mean(self, local: Tensor, count: Tensor | int) -> Tensor:
+        mean = self.totals.mean(local, count)
+        return set_mark(mean, Total(self.totals.count))
+
+    def _completed_sum(self, local: Tensor, source: Tensor) -> Tensor:
+        if self.provenance is None or isinstance(mark_of(source), Mixed):
+            return local
+        return self.provenance.sum_of(source, self.totals.sum(local))
 
     def _sum(self, func: Any, args: Any, kwargs: Any) -> Any:
         result = self._call(func, args, kwargs)
-        return result if result.dim() > 0 else self.totals.sum(self.activations.local(result))
+        return (
+            result
+            if result.dim() > 0
+            else self._completed_sum(self.activations.local(result), _tensors_in(args, kwargs)[0])
+        )
 
     def _loss(self, func: Any, args: Any, kwargs: Any) -> Any:
         named = _named(func, args, kwargs)
@@ -187,8 +218,8 @@ class Interception(TorchFunctionMode):
         if reduction == "none" or self.runtime.gathers:
             return result
         if reduction == "sum":
-            return self.totals.sum(result)
-        return self.totals.mean(result, len(scores) if reduction == "batchmean" else count)
+            return self._completed_sum(result, scores)
+        return self._completed_mean(result, len(scores) if reduction == "batchmean" else count)
 
     def _is_gathered(self, tensor: Tensor) -> bool:
         return self.runtime.gathers and len(tensor) == self.whole_batch > 1

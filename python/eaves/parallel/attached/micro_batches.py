@@ -44,7 +44,7 @@ class _Deferred(torch.autograd.Function):
             raise PlanError("with micro-batches, backward can be called only once for each call of the module")
         for each in gradients:
             if each is not None:
-                local_of(each).mul_(gradient * ctx.factor)
+                local_of(each).mul_(local_of(gradient) * ctx.factor)
         return None, None, None, *gradients
 
 
@@ -92,6 +92,8 @@ class Accumulation:
     def weighed(self, outputs: Any) -> Tensor:
         """What to call backward on."""
         outputs, count = only_loss(outputs), self.engine.totals.count
+        if self.engine.provenance is not None:
+            count = self.engine.provenance.count_of(next(filter(is_loss, pytree.tree_leaves(outputs))), count)
         self.outputs = pytree.tree_map_only(Tensor, lambda each: each.new_zeros(()), outputs)
         (loss,) = (each for each in pytree.tree_leaves(self.engine.results.finish(outputs, None, 1)) if is_loss(each))
         if count is None:  # It is a sum.

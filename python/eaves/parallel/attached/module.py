@@ -30,9 +30,10 @@ class ParallelModule(nn.Module):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         # Under torch.compile, the module's own code is compiled and what surrounds it is not.
         compiler, call = set_eval_frame(None), super().__call__
+        compiles = bool(compiler) and self._eaves_engine.may_compile(args, kwargs)
 
         def forward(*args: Any, **kwargs: Any) -> Any:
-            set_eval_frame(compiler)
+            set_eval_frame(compiler if compiles else None)
             try:
                 return call(*args, **kwargs)
             finally:

@@ -77,6 +77,8 @@ def find_parts(module: nn.Module, plan: Plan, runtime: Runtime) -> Parts:
 
     styles = {}
     for path, style in runtime.styles:
+        if runtime.from_config and path == "lm_head" and prefix + path not in modules:  # It has another task's head.
+            continue
         part = getattr(find(path), "base_layer", find(path))  # PEFT's adapters wrap it.
         if _is_plain(part):
             styles[part] = style
