@@ -41,6 +41,16 @@ std::optional<Nanoseconds> unprofiled_step(const Profile& profile) {
   return sum / std::ssize(profile.ranks);
 }
 
+std::optional<Nanoseconds> pipeline_bubble(const RankProfile& rank) {
+  std::optional<Nanoseconds> sum;
+  for (const CollectiveCall& call : rank.collectives) {
+    if (call.kind != "send_recv" || !call.budgeted) continue;
+    if (!call.waiting) return std::nullopt;
+    sum = sum.value_or(0) + std::min(call.exposed, *call.waiting);
+  }
+  return sum ? std::optional(*sum / rank.mean_step.steps) : std::nullopt;
+}
+
 std::string_view processor_of(const RankProfile& rank) {
   if (!rank.mean_step.on_gpu()) return "CPU";
   const auto is_tpu = [](const GpuSummary& gpu) { return gpu.name && gpu.name->starts_with("TPU"); };

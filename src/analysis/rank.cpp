@@ -39,7 +39,7 @@ Gaps gaps_of(const Calls& calls, const RankProfile& rank, const CountedWork& wor
 }  // namespace
 
 AnalyzedTrace analyze_trace(const trace::Trace& trace, const std::filesystem::path& file, const Options& options,
-                            bool keep_timeline, int threads, EventTable* events) {
+                            std::size_t ranks, int threads, EventTable* events) {
   const Calls calls(trace);
   const Steps steps(calls, options.steps);
   std::optional<Phases> phases;
@@ -59,6 +59,7 @@ AnalyzedTrace analyze_trace(const trace::Trace& trace, const std::filesystem::pa
                    .partial = trace.diagnostics.partial(),
                    .origin = trace.header.base_time + calls.start(),
                    .world_size = trace.header.world_size,
+                   .groups = trace.header.groups,
                    .framework = trace.header.framework,
                    .capabilities = trace.header.capabilities};
   CountedWork work;
@@ -67,8 +68,8 @@ AnalyzedTrace analyze_trace(const trace::Trace& trace, const std::filesystem::pa
   const auto time = [&] {
     const Segments activity = add_time_budget(calls, steps, *phases, rank);
     rank.collectives = place_in_budget(calls, steps, collectives, activity);
-    if (!keep_timeline) return;
-    rank.timeline = step_timeline(calls, steps, *phases, activity);
+    if (!options.timeline) return;
+    rank.timeline = step_timeline(calls, steps, *phases, activity, collectives, ranks);
     for (TimelineTrack& track : rank.timeline->tracks) track.name = device_label(rank, track.name);
   };
   const auto replay = [&] {

@@ -29,8 +29,8 @@ struct AnalyzedTrace {
   EventRows events;
 };
 
-/// Leaves `profile.rank` to the caller.
+/// Leaves `profile.rank` to the caller. `ranks` is how many traces are read with it, itself included.
 AnalyzedTrace analyze_trace(const trace::Trace& trace, const std::filesystem::path& file, const Options& options,
-                            bool keep_timeline, int threads, EventTable* events = nullptr);
+                            std::size_t ranks, int threads, EventTable* events = nullptr);
 
 }  // namespace eaves::analysis

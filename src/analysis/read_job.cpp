@@ -3,14 +3,15 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <atomic>
 #include <map>
+#include <ranges>
 #include <set>
 
 #include "eaves/base/files.h"
 #include "eaves/base/parallel.h"
 #include "eaves/base/text.h"
 #include "eaves/trace/formats.h"
+#include "eaves/trace/graph_captures.h"
 #include "inputs/inputs.h"
 #include "inputs/nsight_reports.h"
 #include "inputs/warnings.h"
@@ -29,6 +30,7 @@ struct Outcome {
   std::optional<AnalyzedTrace> analyzed;
   std::string failure;
   bool foreign = false;
+  std::optional<trace::Trace> capture;  // The trace itself, if it only captures graphs.
 };
 
 /// Several files are read at once only while together they stay modest, since each is held whole until it is analysed.
@@ -58,7 +60,19 @@ std::vector<std::filesystem::path> readable_paths(const std::vector<Input>& inpu
   return paths;
 }
 
-std::vector<Outcome> read_all(const std::vector<Input>& inputs, const Options& options, EventTable* events) {
+/// Those of the trace's rank or, if there are none, all of them.
+std::vector<const trace::Trace*> captures_for(const trace::Trace& trace, const std::vector<trace::Trace>& captures) {
+  std::vector<const trace::Trace*> own;
+  std::vector<const trace::Trace*> all;
+  for (const trace::Trace& capture : captures) {
+    all.push_back(&capture);
+    if (capture.header.rank == trace.header.rank) own.push_back(&capture);
+  }
+  return own.empty() ? all : own;
+}
+
+std::vector<Outcome> read_all(const std::vector<Input>& inputs, const std::vector<trace::Trace>& captures,
+                              const Options& options, EventTable* events) {
   // One thread reads the stream, which feeds no more parsers than this.
   constexpr int kMostParsers = 16;
   const int threads = options.threads > 0 ? options.threads : usable_cpus();
@@ -66,13 +80,13 @@ std::vector<Outcome> read_all(const std::vector<Input>& inputs, const Options& o
   std::optional<TemporaryFolder> exports;
   const std::vector<std::filesystem::path> paths = readable_paths(inputs, exports);
   std::vector<std::vector<Outcome>> by_file(inputs.size());
-  std::atomic<std::size_t> first_kept = inputs.size();
   parallel_for(inputs.size(), files, [&](std::size_t index) {
     const Input& input = inputs[index];
     std::vector<trace::Trace> traces;
     try {
-      traces = trace::read_traces(paths[index],
-                                  {.threads = std::min(kMostParsers, threads / files), .salvage = options.salvage});
+      traces = trace::read_traces(paths[index], {.threads = std::min(kMostParsers, threads / files),
+                                                 .salvage = options.salvage,
+                                                 .launch_configs = options.timeline});
     } catch (const Error& error) {
       if (input.named) throw;
       by_file[index].push_back({.input = index,
@@ -80,25 +94,37 @@ std::vector<Outcome> read_all(const std::vector<Input>& inputs, const Options& o
                                 .foreign = dynamic_cast<const trace::NotATrace*>(&error) != nullptr});
     }
     for (trace::Trace& held : traces) {
-      const trace::Trace trace = std::move(held);  // Each is freed once it is analysed.
+      trace::Trace trace = std::move(held);  // Each is freed once it is analysed.
       Outcome& outcome =
           by_file[index].emplace_back(Outcome{index, true, trace.header.rank, trace.header.rank.has_value()});
       if (!outcome.rank && inputs.size() > 1 && traces.size() == 1) outcome.rank = rank_in_name(input.path);
       if (outcome.rank_declared && options.ranks && !options.ranks->contains(*outcome.rank)) continue;
-      std::size_t first = first_kept;
-      while (index < first && !first_kept.compare_exchange_weak(first, index)) {
-      }
+      trace::add_captured_operators(trace, captures_for(trace, captures));
+      const std::size_t ranks = std::max(inputs.size(), traces.size());
       try {
-        outcome.analyzed =
-            analyze_trace(trace, input.path, options, options.timeline && index < first, threads / files, events);
+        outcome.analyzed = analyze_trace(trace, input.path, options, ranks, threads / files, events);
       } catch (const UsageError& error) {
         throw UsageError(fmt::format("{}: {}", input.path.string(), error.what()));
       }
+      if (inputs.size() > 1 && traces.size() == 1 && trace::only_captures(trace)) outcome.capture = std::move(trace);
     }
   });
   std::vector<Outcome> outcomes;
   for (std::vector<Outcome>& own : by_file) std::ranges::move(own, std::back_inserter(outcomes));
   return outcomes;
+}
+
+/// A trace that only captures graphs is no rank if another replays graphs. Takes such traces out of `inputs`.
+std::vector<trace::Trace> take_captures(std::vector<Outcome>& outcomes, std::vector<Input>& inputs) {
+  std::vector<trace::Trace> captures;
+  const auto replays = [](const Outcome& each) { return each.analyzed && each.analyzed->gaps.graph_kernels > 0; };
+  if (std::ranges::none_of(outcomes, replays)) return captures;
+  for (Outcome& outcome : std::views::reverse(outcomes)) {
+    if (!outcome.capture) continue;
+    captures.push_back(std::move(*outcome.capture));
+    inputs.erase(inputs.begin() + static_cast<std::ptrdiff_t>(outcome.input));
+  }
+  return captures;
 }
 
 /// A bad file in a folder costs only its own rank, unless nothing else is there.
@@ -197,23 +223,24 @@ void save_events(EventTable& events, const std::vector<AnalyzedTrace>& traces, c
 }  // namespace
 
 JobTasks read_job(std::span<const std::filesystem::path> paths, const Options& options, Profile& profile) {
-  const std::vector<Input> inputs = list_inputs(paths);
+  std::vector<Input> inputs = list_inputs(paths);
   if (inputs.empty()) throw UsageError("no trace was given");
   std::optional<EventTable> events;
-  std::vector<Outcome> outcomes =
-      read_all(inputs, options, options.events || options.perfetto ? &events.emplace() : nullptr);
+  const auto read = [&](const std::vector<trace::Trace>& captures) {
+    return read_all(inputs, captures, options, options.events || options.perfetto ? &events.emplace() : nullptr);
+  };
+  std::vector<Outcome> outcomes = read({});
+  if (const std::vector<trace::Trace> captures = take_captures(outcomes, inputs); !captures.empty())
+    outcomes = read(captures);
   report_failures(outcomes, profile);
   report_older_sessions(inputs, profile);
   const std::set<int> present = assign_ranks(inputs, outcomes, profile);
 
   std::vector<AnalyzedTrace> traces;
-  bool has_timeline = false;
   for (Outcome& outcome : outcomes) {
     if (!outcome.analyzed || (options.ranks && !options.ranks->contains(*outcome.rank))) continue;
     RankProfile& rank = traces.emplace_back(std::move(*outcome.analyzed)).profile;
     rank.rank = *outcome.rank;
-    if (has_timeline) rank.timeline.reset();  // Files that were read side by side may each have kept one.
-    has_timeline = has_timeline || rank.timeline;
   }
   if (traces.empty()) {
     const std::vector<std::int64_t> ranks(present.begin(), present.end());

@@ -63,6 +63,7 @@ std::vector<T> slice(const std::vector<T>& items, std::size_t from, std::optiona
   return {items.begin() + static_cast<std::ptrdiff_t>(from), items.begin() + static_cast<std::ptrdiff_t>(end)};
 }
 
+constexpr int kSoftmaxFlops = 5;          // In attention: scale, subtract the maximum, exponential, sum, divide.
 constexpr int kSoftmaxBackwardFlops = 6;  // In attention: rebuild the probabilities (3), subtract, multiply and scale.
 
 /// The type of a normalisation's saved statistics.

@@ -85,6 +85,7 @@ OpInfo classify(std::string_view name) {
 
 bool delegates(std::string_view outer, std::string_view inner) {
   if (outer == inner) return true;
+  if (transformer_engine_row(outer) != nullptr) return classify(inner).matrix;  // Another library's, of the same name.
   constexpr std::string_view kForeach = "aten::_foreach_";
   if (!outer.starts_with(kForeach) || !inner.starts_with(kAten)) return false;
   const std::string_view each = without_underscore(outer.substr(kForeach.size()));

@@ -55,6 +55,9 @@ const Row* find_row(std::string_view name);
 /// The row for a name that is known by its form: a compiled kernel, an autograd node, a collective. Or null.
 const Row* row_by_pattern(std::string_view name);
 
+/// Null for a name that is none of Transformer Engine's autograd functions.
+const Row* transformer_engine_row(std::string_view name);
+
 struct NamedRow {
   std::string name;  ///< As the row spells it, with the namespace that it gives.
   const Row* row;

@@ -20,4 +20,15 @@ inline constexpr char kRecomputed = 'm';
 inline constexpr char kFused = 'f';
 inline constexpr char kFlops = 'x';
 inline constexpr char kBytes = 'b';
+inline constexpr char kMatrixFlops = 'w';
+inline constexpr char kRecomputedFlops = 'z';
+inline constexpr char kFusedOperators = 'u';
+inline constexpr char kInductorFlops = 'j';
+inline constexpr char kInductorGigabytes = 'l';
+inline constexpr char kKernel = 'e';
+// A launch's configuration has the capitals.
+inline constexpr char kGrid = 'G';
+inline constexpr char kBlock = 'B';
+inline constexpr char kRegisters = 'R';
+inline constexpr char kOccupancy = 'O';
 }  // namespace eaves::trace::detail_key

@@ -1,5 +1,6 @@
 #include "eaves/trace/details.h"
 
+#include <fmt/format.h>
 #include <simdjson.h>
 
 #include <cmath>
@@ -128,6 +129,42 @@ void write_listed_arguments(JsonWriter& json, const std::vector<Argument>& argum
   json.end_array();
 }
 
+Value field_of(const Value& root, char letter) { return root[std::string_view(&letter, 1)]; }
+
+void decode_counts(const Value& root, Details& details) {
+  using namespace detail_key;
+  const auto count = [&](char letter) {
+    const auto value = integer_of(field_of(root, letter));
+    return value >= 0 ? value : std::nullopt;
+  };
+  details.counted_flops = count(kFlops);
+  details.counted_bytes = count(kBytes);
+  details.counted_matrix_flops = count(kMatrixFlops);
+  details.recomputed_flops = count(kRecomputedFlops).value_or(0);
+  if (field_of(root, kFusedOperators).is_array()) {
+    std::vector<std::string>& names = details.fused_operators.emplace();
+    for (const Value& name : items_of(field_of(root, kFusedOperators))) names.emplace_back(text_of(name));
+  }
+  // Inductor writes 0 where it has no count.
+  if (count(kInductorFlops) > 0) details.counted_matrix_flops = count(kInductorFlops);
+  if (double size = 0; field_of(root, kInductorGigabytes).get(size) == simdjson::SUCCESS && size > 0 && size < 1e6)
+    details.counted_bytes = std::llround(size * 1e9);
+}
+
+std::string launch_config_of(const Value& root) {
+  using namespace detail_key;
+  std::vector<std::string> parts;
+  for (const auto& [letter, name] : {std::pair{kGrid, "grid"}, {kBlock, "block"}}) {
+    if (const auto sizes = shape_of(field_of(root, letter)); sizes && sizes->size() <= 3)
+      parts.push_back(fmt::format("{}: {}", name, fmt::join(*sizes, " × ")));
+  }
+  if (const auto registers = integer_of(field_of(root, kRegisters)))
+    parts.push_back(fmt::format("registers a thread: {}", *registers));
+  if (const auto share = integer_of(field_of(root, kOccupancy)); share > 0)
+    parts.push_back(fmt::format("estimated occupancy: {}%", share.value_or(0)));
+  return fmt::format("{}", fmt::join(parts, "; "));
+}
+
 }  // namespace
 
 std::string encode_details(const Details& details) {
@@ -167,7 +204,7 @@ Details decode_details(std::string_view text) {
   if (text.empty()) return details;
   const char* begin = text.data();
   const Value root = parser.parse(begin, text.size());
-  const auto field = [&](char letter) { return root[std::string_view(&letter, 1)]; };
+  const auto field = [&](char letter) { return field_of(root, letter); };
 
   if (field(kDims).is_array()) {
     const std::vector<Value> types = items_of(field(kTypes));
@@ -187,9 +224,10 @@ Details decode_details(std::string_view text) {
     if (field(kArguments).is_array()) details.arguments = listed_arguments_of(field(kArguments));
     for (const Value& call : items_of(field(kFused)))
       details.fused.push_back({std::string(text_of(call.at(0))), listed_arguments_of(call.at(1))});
-    details.counted_flops = integer_of(field(kFlops));
-    details.counted_bytes = integer_of(field(kBytes));
   }
+  decode_counts(root, details);
+  details.kernel = text_of(field(kKernel));
+  details.launch_config = launch_config_of(root);
   if (const std::string_view name = text_of(field(kCollective)); !name.empty()) {
     CollectiveDetails& collective = details.collective.emplace();
     collective.name = name;

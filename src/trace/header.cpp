@@ -86,6 +86,10 @@ Header decode_header(const std::function<Json(const std::string&)>& member) {
   const Json distributed = member("distributedInfo");
   header.rank = in_range<int>(distributed["rank"], kMostRanks);
   header.world_size = in_range<int>(distributed["world_size"], kMostRanks);
+  for (const Json& group : distributed["pg_config"].items()) {
+    std::vector<int>& ranks = header.groups.emplace_back();
+    for (const Json& rank : group["ranks"].items()) ranks.push_back(in_range<int>(rank, kMostRanks).value_or(-1));
+  }
   header.base_time = in_range<Nanoseconds>(member("baseTimeNanoseconds"), Nanoseconds{1} << 61).value_or(0);
   for (const Json& device : member("deviceProperties").items()) {
     header.gpus.push_back({

@@ -20,7 +20,7 @@ struct Options {
   std::optional<NumberSet> ranks;
   const Device* gpu = nullptr;      ///< Overrides the device that the trace names.
   std::optional<Machine> machine;   ///< Overrides the ceilings stored with a run.
-  bool timeline = false;            ///< Keep one step of the first trace, event by event.
+  bool timeline = false;            ///< Keep one step of each trace, event by event.
   bool salvage = false;             ///< Read what can be read of a file that two processes may have written.
   bool step_work = false;           ///< Fill RankProfile::work, which a comparison needs.
   const Device* project = nullptr;  ///< Estimate the job on this GPU.

@@ -25,10 +25,17 @@ struct CollectiveCall {
   Nanoseconds start = 0;  ///< From the start of the rank's recording.
   Nanoseconds duration = 0;
   Nanoseconds exposed = 0;
+  /// A host's send or receive starts when the rank begins to wait for it. It was asked for this much earlier.
+  Nanoseconds head_start = 0;
+  std::optional<int> peer_in_group;
+  bool sends = false;
+  std::string module;              ///< Whose weights or gradients FSDP moves.
+  std::optional<bool> prefetched;  ///< For a gather of FSDP's: whether an earlier module asked for it.
   LineTimes lead_up;  ///< What the rank did since its previous collective ended, or since its first step began.
 
   std::size_t collective = 0;          ///< Its row in Profile::collectives.
   std::optional<Nanoseconds> waiting;  ///< For the last rank to arrive. The rest of the duration is transfer.
+  std::optional<int> peer;             ///< The rank at the other end of a send or a receive.
 };
 
 /// Why a rank arrived last: the line on which it lost the most time against the median rank.
@@ -54,6 +61,14 @@ struct Collective {
   std::optional<double> bus_bytes_per_second;  ///< Scaled, as in nccl-tests, to compare with a link's speed.
   std::optional<int> late_rank;
   std::optional<Lateness> lateness;
+};
+
+/// Times are for the mean step: the device's or, in a CPU job, the host's.
+struct PipelineStage {
+  std::optional<std::int64_t> stage;
+  std::int64_t micro_batches = 0;
+  Nanoseconds forward = 0;
+  Nanoseconds backward = 0;
 };
 
 struct Straggler {

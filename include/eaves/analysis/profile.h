@@ -18,6 +18,7 @@
 #include "eaves/analysis/step_work.h"
 #include "eaves/analysis/tables.h"
 #include "eaves/base/framework.h"
+#include "eaves/base/index_map.h"
 #include "eaves/trace/capabilities.h"
 #include "eaves/trace/planned_step.h"
 
@@ -61,6 +62,12 @@ struct Gain {
   std::vector<std::string> whatif;  ///< The arguments of `eaves whatif` that give it.
 };
 
+/// A stretch of the timeline, on the clock of RankProfile::aligned_start.
+struct Focus {
+  Nanoseconds start = 0;
+  Nanoseconds duration = 0;
+};
+
 struct Finding {
   FindingKind kind = FindingKind::InputPipeline;
   std::string message;                     ///< What is wrong, with the evidence.
@@ -71,6 +78,7 @@ struct Finding {
   std::optional<Nanoseconds> later_gain;  ///< For a change that gains only once the other findings' changes are made.
   std::optional<Nanoseconds> headroom;  ///< An operator's distance to its roof, which no one change is known to close.
   std::string source;                   ///< "train.py:12", if a line is known.
+  std::optional<Focus> focus;           ///< Its largest case in the timeline's step.
 };
 
 struct MemoryTrade {
@@ -91,6 +99,15 @@ struct TimelineSpan {
   std::uint32_t name = 0;  ///< In StepTimeline::names.
   int depth = 0;
   Line line = Line::Compute;
+  Index note = kNone;        ///< In StepTimeline::names: a kernel's trace::Details::launch_config.
+  Index collective = kNone;  ///< In RankProfile::collectives.
+
+  struct Launch {
+    std::uint32_t track = 0;  ///< Its name, in StepTimeline::names.
+    int depth = 0;
+    Nanoseconds time = 0;
+  };
+  std::optional<Launch> launch;
 };
 
 inline constexpr std::string_view kCriticalPathTrack = "critical path";
@@ -100,7 +117,7 @@ struct TimelineTrack {
   std::vector<TimelineSpan> spans;
 };
 
-/// The median step, event by event.
+/// One step, event by event: the median one or, so that several ranks agree, the middle one.
 struct StepTimeline {
   std::string step;
   Nanoseconds start = 0;  ///< From the start of the recording.
@@ -117,6 +134,7 @@ struct RankProfile {
   Nanoseconds origin = 0;         ///< When its recording starts, on its own machine's clock.
   Nanoseconds aligned_start = 0;  ///< The same after the first rank's, once their clocks are matched.
   std::optional<int> world_size;
+  std::vector<std::vector<int>> groups;  ///< The ranks of each process group that it is in.
   Framework framework = Framework::PyTorch;
   trace::Capabilities capabilities;
 
@@ -139,6 +157,7 @@ struct RankProfile {
   SourceTables sources;
   std::vector<DeviceMemory> memory;
   std::vector<CollectiveCall> collectives;
+  std::vector<PipelineStage> stages;
 
   std::int64_t known_matrix_flops = 0;
   bool matrix_flops_complete = true;
@@ -172,6 +191,10 @@ const DeviceMemory* fullest_memory(const Profile& profile);
 
 /// The mean rank's step without the profiler, if every rank timed some.
 std::optional<Nanoseconds> unprofiled_step(const Profile& profile);
+
+/// The time a step in which a rank only waits for the other end of a send or a receive. Nothing if it has none, or if
+/// the other end of one is not known.
+std::optional<Nanoseconds> pipeline_bubble(const RankProfile& rank);
 
 /// What a rank computes on: "CPU", "GPU" or "TPU".
 std::string_view processor_of(const RankProfile& rank);

@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "eaves/analysis/budget.h"
 #include "eaves/base/units.h"
@@ -44,7 +45,8 @@ struct OperatorRow {
   CpuGpu backward;   ///< Of the backward nodes that these calls, and those beneath them, created.
   CpuGpu step_self;  ///< In the mean step, which is the busiest GPU's.
   Work work;
-  std::string source;  ///< The line whose calls take most of its time, if one is known.
+  std::string source;              ///< The line whose calls take most of its time, if one is known.
+  std::vector<std::string> fused;  ///< The operators that went into a generated kernel, if `eaves profile` saw it made.
 };
 
 struct KernelRow {

@@ -75,6 +75,8 @@ struct Hints {
   /// The arguments of the nearest `Work` call above, whose cost was unknown. In files from 2021 the two halves of a
   /// convolution's backward pass each lack a shape that it has.
   std::span<const Argument> enclosing;
+  /// For an autograd node that does its own work, the arguments of the call that created it.
+  std::span<const Argument> forward;
 };
 
 struct OpCall {

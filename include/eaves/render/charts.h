@@ -99,18 +99,28 @@ Markup draw(const StackedBars& chart);
 
 /// A timeline that the reader can zoom, pan and search.
 struct TrackChart {
+  /// Where an arrow to a span comes from.
+  struct Arrow {
+    std::size_t track = 0;
+    int depth = 0;
+    Nanoseconds time = 0;
+    bool to_end = false;  ///< Of the span; otherwise to its start.
+  };
   struct Span {
     std::string name;
     Nanoseconds start = 0;
     Nanoseconds duration = 0;
     int depth = 0;
     std::optional<std::size_t> kind;  ///< Among `kinds`. A span without one has no colour.
+    std::string note;                 ///< For its tooltip, like "grid: 4 × 1; block: 128".
+    std::vector<Arrow> arrows;
   };
   struct Track {
     std::string name;
     std::vector<Span> spans;  ///< By their start.
   };
   std::string title;
+  Nanoseconds origin = 0;  ///< Time 0 here, on the clock of Item::span.
   Nanoseconds duration = 0;
   std::vector<LegendEntry> kinds;
   std::vector<Track> tracks;

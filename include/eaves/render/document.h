@@ -5,9 +5,11 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "eaves/render/charts.h"
@@ -23,6 +25,7 @@ struct Item {
   std::string detail;  ///< Explains the figure, on a page.
   std::string text;
   std::string advice;
+  std::optional<std::pair<Nanoseconds, Nanoseconds>> span;  ///< A start and a duration on the page's TrackChart.
 };
 
 /// Takes the contents of a section; each renderer is one. Any text is safe to give, and an empty one is left out.

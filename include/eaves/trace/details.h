@@ -38,8 +38,16 @@ struct Details {
   NodeStage stage = NodeStage::Unknown;
   bool recomputed = false;  ///< Forward work that `jax.checkpoint` runs again.
   std::vector<FusedCall> fused;
-  std::optional<std::int64_t> counted_flops;  ///< By the device's own compiler.
+
+  // As the compiler counts a kernel that it generated.
+  std::optional<std::int64_t> counted_flops;
   std::optional<std::int64_t> counted_bytes;
+  std::optional<std::int64_t> counted_matrix_flops;
+  std::int64_t recomputed_flops = 0;
+  std::optional<std::vector<std::string>> fused_operators;  ///< Only where `eaves profile` described the kernel.
+
+  std::string kernel;         ///< What a launch launches, where the runtime says.
+  std::string launch_config;  ///< Like "grid: 4 × 1 × 1; block: 128 × 1 × 1"; see ReadOptions::launch_configs.
 };
 
 /// `text` is an entry of Trace::details.

@@ -26,6 +26,7 @@ struct ReadOptions {
   std::int64_t max_events = kMaxEvents;
   /// Read on past events that are beyond repair, or of several processes. Both are the marks of two writers.
   bool salvage = false;
+  bool launch_configs = false;  ///< Keep each kernel's grid, block, registers and occupancy.
 };
 
 /// The file is of another kind altogether, rather than a damaged trace.

@@ -54,12 +54,15 @@ struct GpuEvent {
   Bytes bytes = kAbsent;  ///< Of a copy or a memset.
   StringId name = 0;
   StringId details = 0;
-  Index launch = kNone;  ///< The runtime call in Trace::host.
+  Index launch = kNone;       ///< The runtime call in Trace::host.
+  Index captured_in = kNone;  ///< If that replays a graph, the operator beneath it that made this work.
   std::uint32_t stream = 0;
   DeviceId device = 0;
   GpuKind kind = GpuKind::Compute;
 
   [[nodiscard]] Nanoseconds duration() const { return end - start; }
+  /// The innermost host event that asked for this work, or kNone.
+  [[nodiscard]] Index caller() const { return captured_in != kNone ? captured_in : launch; }
   [[nodiscard]] bool is_kernel() const { return kind == GpuKind::Compute || kind == GpuKind::Communication; }
 };
 
@@ -130,7 +133,9 @@ struct Header {
   std::optional<int> world_size;
   Nanoseconds base_time = 0;  ///< Add it to an event's time to compare with another process.
   std::vector<GpuProperties> gpus;
+  std::vector<std::vector<int>> groups;  ///< The ranks of each process group that this process is in.
   std::optional<RecorderNotes> recorder;
+  std::string captures;  ///< A trace of the captures of the graphs that are replayed, if `eaves profile` made one.
 
   /// Null if the header does not describe the GPU.
   [[nodiscard]] const GpuProperties* find_gpu(DeviceId device) const;
@@ -154,6 +159,8 @@ struct Trace {
   Column<Range> modules;       ///< By thread, then by start, outer first. Names lack the "nn.Module: " prefix.
   Column<Range> censuses;      ///< By start.
   Column<Range> frames;        ///< The user's own Python frames, named "train.py(12): main", in the order of `modules`.
+  /// A send or a receive on the host, from its call to its end, by thread and then by end. `host` has only the wait.
+  Column<Range> messages;
   Column<SyncRecord> syncs;
 
   Diagnostics diagnostics;

@@ -73,7 +73,13 @@ def attach(channel: Channel | None) -> None:
 
             hooks.install(Timer(channel, float(seconds)))
         else:
+            from .compiled.codegen import Instrumenter
+            from .distributed import name_stage_work
+            from .recording import Annotation
+
             hooks.install(recorder.Recorder(channel, hooks.watch_step_of))
+            Instrumenter(channel.note).watch(after_import)
+            after_import("torch.distributed.pipelining.schedules", lambda: name_stage_work(Annotation))
     except Exception as error:
         channel.fail(f"the recorder, which needs PyTorch 2.0 or later, could not attach: {error!r}")
 

@@ -7,6 +7,7 @@ being traced each is a plain call of what it wraps. So they cause no graph break
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 from collections.abc import Callable
@@ -117,16 +118,17 @@ def _watch_graphs(recorder: Recorder) -> Callable[[], None]:
     kind = torch.cuda.CUDAGraph
     originals = {}
 
-    def watch(name: str, before: Function = None, after: Function = None) -> None:
+    def watch(name: str, before: Function, after: Function, around: Function = None) -> None:
         original = originals[name] = getattr(kind, name)
 
         @wrapping(original)
         def call(graph: Any, /, *args: Any, **kwargs: Any) -> Any:
-            if before is not None and not is_compiling():
-                tell(recorder, before, graph)
-            result = original(graph, *args, **kwargs)
-            if after is not None and not is_compiling():
-                tell(recorder, after, graph)
+            if is_compiling():
+                return original(graph, *args, **kwargs)
+            tell(recorder, before, graph)
+            with (around and tell(recorder, around, graph)) or contextlib.nullcontext():
+                result = original(graph, *args, **kwargs)
+            tell(recorder, after, graph)
             return result
 
         setattr(kind, name, call)
@@ -135,9 +137,9 @@ def _watch_graphs(recorder: Recorder) -> Callable[[], None]:
         for name, original in originals.items():
             setattr(kind, name, original)
 
-    watch("capture_begin", after=recorder.capture_began)
-    watch("capture_end", before=recorder.capture_ending)
-    watch("replay", before=recorder.replay_starting, after=recorder.replayed)
+    watch("capture_begin", recorder.capture_starting, recorder.capture_began)
+    watch("capture_end", recorder.capture_ending, recorder.capture_ended)
+    watch("replay", recorder.replay_starting, recorder.replayed, recorder.replay_range)
     return undo
 
 

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from torch.nn import Module
 
 # Where torch.compile, FSDP and activation checkpointing keep the module that they wrap.
-_WRAPPED = {"_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module"}
+WRAPPED = {"_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module"}
 
 
 def children(module: Module) -> list[tuple[str, Module]]:
@@ -29,7 +29,7 @@ def walk(root: Module) -> Iterator[tuple[tuple[str, ...], Module]]:
         yield path, module
         parallel = any(kind.__name__.endswith("DataParallel") for kind in type(module).__mro__)
         for name, child in reversed(children(module)):
-            wrapped = name in _WRAPPED or (parallel and name == "module")
+            wrapped = name in WRAPPED or (parallel and name == "module")
             pending.append((path if wrapped else (*path, name), child))
 
 

@@ -18,7 +18,7 @@ import torch
 from torch.nn import Module
 from torch.optim import Optimizer
 
-from . import gpus, memory, modules, resources
+from . import captures, gpus, memory, modules, resources
 from .channel import Channel
 from .exits import ExitWatch, uninterrupted
 from .iterations import Iterations, Member
@@ -34,6 +34,8 @@ DEFAULT_SKIP = 3
 SKIP_AFTER_WARM_UP = 3
 # How long a script that looks like a trainer may go on evaluating before it is taken for inference.
 TRAINING_PATIENCE_SECONDS = 15
+# Each costs a run of the profiler, and a server may capture hundreds of graphs.
+MOST_RECORDED_CAPTURES = 128
 
 
 def in_backward() -> bool:
@@ -66,7 +68,9 @@ class _Nesting(threading.local):
 class _Capture:
     """What the job did while it captured a CUDA graph, and so does at each replay."""
 
+    number: int = 0
     runs_model: bool = False
+    events: bytes = b""
     updates: set[Member] = field(default_factory=set)
 
 
@@ -75,6 +79,8 @@ class Recorder:
 
     It also does when the job first replays a model or an optimizer from a CUDA graph: all before that was warm-up.
     """
+
+    records_captures = True
 
     def __init__(self, channel: Channel, watch_step_of: Callable[[Recorder, type], None]) -> None:
         self._channel = channel
@@ -89,6 +95,9 @@ class Recorder:
         self._updates = Updates()
         self._graphs: weakref.WeakKeyDictionary[Any, _Capture] = weakref.WeakKeyDictionary()
         self._capture: _Capture | None = None
+        self._capture_recording: captures.CaptureRecording | None = None
+        self._capture_count = 0
+        self._replayed: dict[int, _Capture] = {}
         self._replaying = False
         self._updated = False
         self._marked = False
@@ -130,7 +139,8 @@ class Recorder:
         outermost = self._nesting.modules == 1 and not in_backward()
         if outermost:
             self._before_outermost(module)
-        return None if self._recording is None else self._recording.open_module(module, outermost)
+        profiling = self._recording or self._capture_recording
+        return None if profiling is None else profiling.open_module(module, outermost)
 
     def observe(self, module: Module, inputs: Any, outputs: Any) -> None:
         """Is shown each forward call, before `leave_module`, while a subclass has `observing` set."""
@@ -143,11 +153,46 @@ class Recorder:
         if outermost and returned and id(module) in self._outermost and not in_backward():
             self._act({id(module)})
 
+    def capture_starting(self, graph: Any) -> None:
+        self._capture_count += 1
+        self._end_capture_recording()  # That of a capture which failed.
+        if not self.records_captures or self._capture_count > MOST_RECORDED_CAPTURES or self._foreign_profiler:
+            return
+        # The steps before a first capture are a warm-up.
+        if self._capture_count == 1 and self._recording is not None and self._on_job_thread() and self._replay_counts():
+            self._abandon()
+        if self._recording is None and not torch._C._autograd._profiler_enabled():
+            with self._own_profiler():
+                self._capture_recording = captures.CaptureRecording(self._capture_count, list(self._outermost.values()))
+
     def capture_began(self, graph: Any) -> None:
-        self._capture = self._graphs[graph] = _Capture()
+        self._capture = self._graphs[graph] = _Capture(self._capture_count)
+        if self._capture_recording is not None:
+            self._capture_recording.began()
 
     def capture_ending(self, graph: Any) -> None:
         self._capture = None
+        if self._capture_recording is not None:
+            self._capture_recording.ending()
+
+    def capture_ended(self, graph: Any) -> None:
+        recording = self._end_capture_recording()
+        if recording is not None:
+            self._graphs[graph].events = recording.events(self._channel.scratch, self._channel.secrets)
+
+    def _end_capture_recording(self) -> captures.CaptureRecording | None:
+        recording, self._capture_recording = self._capture_recording, None
+        if recording is not None:
+            with self._own_profiler():
+                recording.stop()
+        return recording
+
+    def replay_range(self, graph: Any) -> Any:
+        capture = self._graphs.get(graph)
+        if self._recording is None or capture is None or not capture.events:
+            return None
+        self._replayed[capture.number] = capture
+        return captures.graph_range(capture.number)
 
     def replay_starting(self, graph: Any) -> None:
         if not self._replay_counts():
@@ -172,6 +217,8 @@ class Recorder:
         if self._using_profiler:
             return
         self._foreign_profiler = True
+        if self._capture is None:
+            self._end_capture_recording()
         self._channel.note("the job runs a profiler of its own; eaves records only while that one is off")
         if self._recording is not None and self._on_job_thread():
             self._end_early(keep_part=False)
@@ -389,6 +436,7 @@ class Recorder:
             self.active = False
             return
         self._report(state="recording")
+        self._end_capture_recording()
         self._exit_watch.start()
         with self._own_profiler():
             self._recording = Recording(list(self._outermost.values()), lambda: list(self._optimizers.values()))
@@ -418,7 +466,8 @@ class Recorder:
             "plan": getattr(sys.modules.get("eaves.parallel"), "promised", {}),
         }
         path = os.path.join(self._channel.folder, f"rank{self._rank}.pt.trace.json.gz")
-        gpu_work = recording.save(path, self._channel.scratch, facts, self._channel.secrets)
+        replayed = captures.joined(capture.events for capture in self._replayed.values())
+        gpu_work = recording.save(path, self._channel.scratch, facts, self._channel.secrets, replayed)
         if recording.uses_gpu and not gpu_work:
             self._channel.note("the profiler saw no GPU work; if there was some, KINETO_LOG_LEVEL=2 may show why")
         if recording.lines_failure is not None:

@@ -12,6 +12,7 @@ import functools
 import inspect
 import os
 import platform
+import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -21,11 +22,13 @@ import torch.distributed as dist
 from torch.nn import Module
 from torch.optim import Optimizer
 
-from . import gpus, memory, trace_file
+from . import distributed, gpus, memory, trace_file
 from .backlog import Backlog
+from .compiled.events import described
 from .cpu_wait import CpuWait
-from .lines.ranges import line_events
+from .lines.ranges import frame_name, line_events
 from .lines.tracer import Tracer
+from .lines.user_code import UserCode
 from .modules import ModuleNames
 
 
@@ -78,14 +81,46 @@ def _cpu_has_bf16() -> bool | None:
     return bool(check()) if check is not None and platform.machine() == "x86_64" else None
 
 
-class Recording:
-    def __init__(self, known_modules: list[Module], optimizers: Callable[[], list[Optimizer]]) -> None:
-        self.place = place_in_job()
+class Profiling:
+    """PyTorch's profiler, with a range for each call of a module."""
+
+    def __init__(self, known_modules: list[Module]) -> None:
         self.uses_gpu = bool(gpus.in_use())
-        self._optimizers = optimizers
         self._names = ModuleNames()
         self._names.add(known_modules)
         self._names.add(memory.instances(Module))
+        self._user_code = UserCode(sys._getframe())
+
+    def _start_profiler(self, profile_memory: bool) -> None:
+        options: dict[str, Any] = {"use_kineto": True, "record_shapes": True, "profile_memory": profile_memory}
+        if self.uses_gpu:
+            old = "use_cuda" in inspect.signature(torch.autograd.profiler.profile).parameters
+            options.update({"use_cuda": True} if old else {"use_device": "cuda"})
+        with warnings.catch_warnings(), gpus.one_as_current():
+            warnings.simplefilter("ignore")
+            self._profiler = torch.autograd.profiler.profile(**options)
+            self._profiler.__enter__()
+
+    def open_module(self, module: Module, outermost: bool) -> Any:
+        number = self._names.outermost_call(module) if outermost else self._names.number(module)
+        scope = _CheapestRange(f"{trace_file.MODULE}{number}")
+        scope.__enter__()
+        return scope
+
+    def _edited(self, events: Iterator[bytes], secrets: Sequence[str]) -> Iterator[bytes]:
+        @functools.cache
+        def users_frame(file: str, line: int, function: str) -> str | None:
+            return frame_name(file, line, function, secrets) if self._user_code.holds_file(file) else None
+
+        return described(events, self._names.labels, users_frame)
+
+
+class Recording(Profiling):
+    def __init__(self, known_modules: list[Module], optimizers: Callable[[], list[Optimizer]]) -> None:
+        super().__init__(known_modules)
+        self.place = place_in_job()
+        self._optimizers = optimizers
+        self._gloo_groups = distributed.gloo_groups()
         self._old_blocks = memory.OldBlocks(self._names, optimizers())
         self._censuses: list[list[memory.Block]] = []
         self._untracked_bytes = 0
@@ -98,19 +133,14 @@ class Recording:
         #: Why the saved trace has no source lines, if that is a fault.
         self.lines_failure: Exception | None = None
 
-        options: dict[str, Any] = {"use_kineto": True, "record_shapes": True, "profile_memory": True}
-        if self.uses_gpu:
-            old = "use_cuda" in inspect.signature(torch.autograd.profiler.profile).parameters
-            options.update({"use_cuda": True} if old else {"use_device": "cuda"})
-        with warnings.catch_warnings(), gpus.one_as_current():
+        # The allocator logs the first release of a block that the profiler never saw, and then each thousandth.
+        # Such blocks are accounted for, so that first one is made here, out of the user's sight.
+        with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            self._profiler = torch.autograd.profiler.profile(**options)
-            # The allocator logs the first release of a block that the profiler never saw, and then each thousandth.
-            # Such blocks are accounted for, so that first one is made here, out of the user's sight.
             unseen = [torch.UntypedStorage(1, device="cpu")]
-            self._profiler.__enter__()
-            with _muted_stderr():
-                unseen.clear()
+        self._start_profiler(profile_memory=True)
+        with _muted_stderr():
+            unseen.clear()
 
     @property
     def in_lead_in(self) -> bool:
@@ -129,10 +159,7 @@ class Recording:
 
     def open_module(self, module: Module, outermost: bool) -> Any:
         self._tracer.resume()
-        number = self._names.outermost_call(module) if outermost else self._names.number(module)
-        scope = _CheapestRange(f"{trace_file.MODULE}{number}")
-        scope.__enter__()
-        return scope
+        return super().open_module(module, outermost)
 
     def end_step(self) -> None:
         """Ends the current step or the lead-in."""
@@ -183,7 +210,7 @@ class Recording:
             self.lines_failure = error
             return []
 
-    def save(self, path: str, scratch: str, facts: dict[str, Any], secrets: Sequence[str]) -> bool:
+    def save(self, path: str, scratch: str, facts: dict[str, Any], secrets: Sequence[str], captures: bytes) -> bool:
         """Returns whether the trace holds GPU work."""
         labels = self._names.labels
         header: dict[str, Any] = {"distributedInfo": self.place} if self.place else {}
@@ -205,7 +232,18 @@ class Recording:
         try:
             self._profiler.export_chrome_trace(raw)
             lines = functools.partial(self._find_lines, secrets)
-            return trace_file.write(raw, path, header, self.whole_steps, labels, self._keeps_lead_in, secrets, lines)
+            return trace_file.write(
+                raw,
+                path,
+                header,
+                self.whole_steps,
+                labels,
+                self._keeps_lead_in,
+                secrets,
+                lines,
+                lambda events: self._edited(distributed.with_groups(events, self._gloo_groups), secrets),
+                captures,
+            )
         finally:
             with contextlib.suppress(OSError):
                 os.remove(raw)

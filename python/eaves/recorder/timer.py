@@ -19,6 +19,8 @@ from .stopwatch import Stopwatch
 
 
 class Timer(Recorder):
+    records_captures = False
+
     def __init__(self, channel: Channel, seconds: float) -> None:
         super().__init__(channel, watch_step_of)
         self.observing = True

@@ -16,6 +16,8 @@ import uuid
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from .host_events import host_event
+
 STEP = "eaves.step#"
 CENSUS = "eaves.census#"
 MODULE = "eaves.module#"
@@ -86,16 +88,20 @@ def _with_true_totals(events: list[tuple[float, bytes]]) -> Iterator[bytes]:
             yield _TOTAL.sub(b'"Total Allocated": %d' % total, event)
 
 
+def _renamed(event: bytes, labels: list[str]) -> bytes:
+    def rename(name: re.Match[bytes]) -> bytes:
+        number = int(name[2])
+        text = f"ProfilerStep#{number}" if name[1] == b"step" else f"nn.Module: {labels[number]}"
+        return b'"name": ' + json.dumps(text).encode()
+
+    return _OWN_NAME.sub(rename, event, 1)
+
+
 def _kept_events(raw: RawTrace, whole_steps: int, labels: list[str], lead_in: bool) -> Iterator[bytes]:
     # Cuts through the middle of a census forgive rounded times, and some skew between the host's and GPU's clocks.
     middles = _census_middles(raw)
     start = 0 if lead_in else middles[0]
     end = middles[whole_steps] if whole_steps else float("inf")
-
-    def rename(name: re.Match[bytes]) -> bytes:
-        number = int(name[2])
-        text = f"ProfilerStep#{number}" if name[1] == b"step" else f"nn.Module: {labels[number]}"
-        return b'"name": ' + json.dumps(text).encode()
 
     cpu_memory = []
     late_gpu_work = []
@@ -114,7 +120,7 @@ def _kept_events(raw: RawTrace, whole_steps: int, labels: list[str], lead_in: bo
                     launches.add(_field(_CORRELATION, event))
                     yield event
             elif whole_steps or own[1] != b"step":
-                yield _OWN_NAME.sub(rename, event, 1)
+                yield _renamed(event, labels)
         elif time > end and _GPU_WORK.search(event):
             late_gpu_work.append(event)
         elif _METADATA.search(event) or _CENSUS_NAME.search(event):
@@ -124,7 +130,9 @@ def _kept_events(raw: RawTrace, whole_steps: int, labels: list[str], lead_in: bo
 
 
 def _masked(event: bytes, secrets: Sequence[str]) -> bytes:
-    """Only its name: a secret may be all digits, and so may a time."""
+    """Only a range's name: a secret may be all digits, and so may a time."""
+    if not secrets or b'user_annotation"' not in event:
+        return event
 
     def mask(name: re.Match[bytes]) -> bytes:
         text = name[2]
@@ -133,6 +141,21 @@ def _masked(event: bytes, secrets: Sequence[str]) -> bytes:
         return name[1] + text
 
     return _RANGE_NAME.sub(mask, event, 1)
+
+
+@contextlib.contextmanager
+def _opened(path: str) -> Iterator[RawTrace]:
+    with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as text:
+        yield RawTrace(text)
+
+
+def host_events(source: str, labels: list[str], secrets: Sequence[str]) -> Iterator[bytes]:
+    """All the operators, ranges and runtime calls in `source` that are valid JSON."""
+    with _opened(source) as raw:
+        for event in filter(host_event, raw.events()):
+            with contextlib.suppress(ValueError):
+                json.loads(event)
+                yield _masked(_renamed(event, labels), secrets)
 
 
 def write(
@@ -144,26 +167,29 @@ def write(
     lead_in: bool = False,
     secrets: Sequence[str] = (),
     find_lines: Callable[[Iterator[bytes]], list[bytes]] = lambda events: [],
+    edit: Callable[[Iterator[bytes]], Iterator[bytes]] = iter,
+    captures: bytes = b"",
 ) -> bool:
     """Replaces `target` with the steps in `source`, and returns whether they hold GPU work.
 
     Of the lead-in only memory events stay, unless `lead_in` is set. With no whole step, what ran of the first stays,
     without its marker. `find_lines` is given all of the events, and returns those to add for source lines.
+    `edit` is given those that stay. `captures` are the events of CUDA graphs' captures, with commas between them.
     """
     draft = os.path.join(os.path.dirname(target), f".{uuid.uuid4().hex}.tmp")
     gpu_work = False
     try:
         with contextlib.ExitStack() as stack:
-            file = stack.enter_context(open(source, "rb"))
-            raw = RawTrace(stack.enter_context(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)))
+            raw = stack.enter_context(_opened(source))
             out = stack.enter_context(gzip.GzipFile("", "wb", 3, stack.enter_context(open(draft, "wb")), mtime=0))
             lines = find_lines(raw.events())
             members = json.dumps(header, separators=(",", ":"), default=str)[1:-1].encode()
+            members += b',\n"graphCaptures": [%s]' % captures if captures else b""
             pending = [raw.header, b"\n", members, b',\n"traceEvents": [']
             separator = b"\n"
-            for event in itertools.chain(_kept_events(raw, whole_steps, labels, lead_in), lines):
+            for event in itertools.chain(edit(_kept_events(raw, whole_steps, labels, lead_in)), lines):
                 gpu_work = gpu_work or _GPU_WORK.search(event) is not None
-                pending += (separator, _masked(event, secrets) if secrets and b'user_annotation"' in event else event)
+                pending += (separator, _masked(event, secrets))
                 separator = b",\n"
                 if len(pending) > 4096:
                     out.write(b"".join(pending))

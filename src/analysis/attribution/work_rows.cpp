@@ -75,8 +75,8 @@ class Splitter {
   }
 
   [[nodiscard]] Index operator_of(const trace::GpuEvent& event) const {
-    if (event.launch == kNone || calls_[event.launch].role == Role::GraphLaunch) return kNone;
-    if (holders_[event.launch] != kNone) return holders_[event.launch];
+    if (event.launch == kNone || calls_[event.caller()].role == Role::GraphLaunch) return kNone;
+    if (holders_[event.caller()] != kNone) return holders_[event.caller()];
     const Index owner = calls_.owner(event);
     return calls_.event(owner).kind == HostKind::Runtime || is_label(calls_[owner].role) ? kNone : owner;
   }
@@ -90,8 +90,7 @@ class Splitter {
       on_other_line[index] = (event.parent != kNone && on_other_line[event.parent]) ||
                              (call.role == Role::Input && event.thread == calls_.main_thread()) ||
                              (nesting == ops::Nesting::Communication && holders_[index] == kNone);
-      const bool computes =
-          call.role == Role::Compiled || (call.role == Role::Operator && nesting == ops::Nesting::Unknown);
+      const bool computes = call.hides_kernels() || (call.role == Role::Operator && nesting == ops::Nesting::Unknown);
       const Index holder = holders_[index] == kNone && computes ? index : holders_[index];
       result_.of_event.push_back(on_other_line[index] || holder == kNone ? kNone : row_of_call(holder));
       if (result_.of_event.back() == kNone || !steps_.budgeted(steps_.at(event.start))) continue;

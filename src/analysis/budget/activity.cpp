@@ -26,8 +26,7 @@ Paint paint_for_cpu_job(const Call& call, const ops::OpInfo& op, bool main_threa
   if (op.nesting == ops::Nesting::Communication) return {Line::Communication, true};
   if (call.role == Role::Copy) return {Line::Copies, true};
   if (op.nesting == ops::Nesting::Work) return {Line::Compute, true};
-  const bool computes =
-      call.role == Role::Compiled || (call.role == Role::Operator && op.nesting == ops::Nesting::Unknown);
+  const bool computes = call.hides_kernels() || (call.role == Role::Operator && op.nesting == ops::Nesting::Unknown);
   return {computes ? Line::Compute : Line::Launching};
 }
 
@@ -164,7 +163,7 @@ Segments gpu_activity(const Calls& calls, const Phases& phases, const Segments& 
   for (Segment work : busy) {
     const GpuEvent& event = trace.gpu[work.event];
     const HostEvent* launch = event.launch == kNone ? nullptr : &trace.host[event.launch];
-    work.phase = launch != nullptr ? phases.at(launch->start) : Phase::Other;
+    work.phase = launch != nullptr ? phases.at(trace.host[event.caller()].start) : Phase::Other;
     // A graph's operators are all launched at once.
     if (launch != nullptr) work.phase = phase_of(calls.stage(calls.owner(event))).value_or(work.phase);
     // Work with no launch was nearly always queued before the recording began.

@@ -67,7 +67,7 @@ class RowWriter {
          .start = event.start,
          .duration = event.duration(),
          .self = event.duration(),
-         .parent = event.launch,
+         .parent = event.caller(),
          .owner = calls_.owner(event),
          .step = facts_.steps.of_gpu_event(index)},
         {.bytes = event.bytes == trace::kAbsent ? Count() : event.bytes});

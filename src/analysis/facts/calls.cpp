@@ -63,6 +63,7 @@ void Calls::classify_events() {
     self_cpu_.add(index, event.duration());
     call.in_backward = call.role == Role::Backward || is_backward_node(event);
     call.blocks = call.role == Role::Wait;
+    call.described = details_[event.details].fused_operators.has_value();
     if (event.parent != kNone) {
       self_cpu_.add(event.parent, -event.duration());
       call.in_backward = call.in_backward || calls_[event.parent].in_backward;
@@ -79,10 +80,12 @@ void Calls::credit_gpu_events() {
     }
     if (gpu.launch == kNone) continue;
     const KernelInfo& kernel = kernels_[gpu.name];
+    Call& caller = calls_[gpu.caller()];
+    caller.has_gpu_work = true;
+    caller.tf32 = caller.tf32 || kernel.tf32;
+    caller.fp8 = caller.fp8 || (kernel.family == ops::Family::Contraction && kernel.dtype == DType::Float8);
+    caller.crosses_to_host = caller.crosses_to_host || kernel.crosses_to_host;
     Call& launch = calls_[gpu.launch];
-    launch.has_gpu_work = true;
-    launch.tf32 = launch.tf32 || kernel.tf32;
-    launch.crosses_to_host = launch.crosses_to_host || kernel.crosses_to_host;
     // A copy with pageable memory is called asynchronous, yet the call waits for the stream.
     launch.blocks = launch.blocks || (kernel.pageable && gpu.start <= trace_.host[gpu.launch].end);
     self_gpu_.add(owner(gpu), gpu.duration());
@@ -102,6 +105,8 @@ void Calls::credit_gpu_events() {
     parent.lost_gpu_work = parent.lost_gpu_work || call.lost_gpu_work;
     parent.crosses_to_host = parent.crosses_to_host || call.crosses_to_host;
     parent.tf32 = parent.tf32 || call.tf32;
+    parent.fp8 = parent.fp8 || call.fp8;
+    parent.described = parent.described || call.described;
   }
 }
 
@@ -145,7 +150,7 @@ void Calls::time_backward_nodes() {
 }
 
 Index Calls::owner(const GpuEvent& gpu) const {
-  Index index = gpu.launch;
+  Index index = gpu.caller();
   // Two levels are enough for a driver call inside a runtime call.
   for (int level = 0; level < 2 && index != kNone; ++level) {
     const HostEvent& at = trace_.host[index];

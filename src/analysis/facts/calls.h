@@ -25,6 +25,11 @@ struct Call {
   bool lost_gpu_work : 1 = false;  ///< A launch whose kernel is not in the trace.
   bool crosses_to_host : 1 = false;
   bool tf32 : 1 = false;
+  bool fp8 : 1 = false;        ///< A product in that type.
+  bool described : 1 = false;  ///< A generated kernel whose work `eaves profile` recorded.
+
+  /// Its own time may be that of generated CPU kernels.
+  [[nodiscard]] bool hides_kernels() const { return role == Role::Compiled && !described; }
 };
 
 /// An autograd node that ran, and the operator call that created it.

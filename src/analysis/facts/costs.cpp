@@ -28,7 +28,9 @@ class HintFinder {
       const Index inner = link.node + 1;
       const bool wraps =
           inner < calls.size() && calls.event(inner).parent == link.node && is_backward_node(calls.event(inner));
-      outputs_[link.forward] = calls.event(wraps ? inner : link.node).details;
+      const Index node = wraps ? inner : link.node;
+      outputs_[link.forward] = calls.event(node).details;
+      if (calls.info(node).op.nesting == ops::Nesting::Work) creators_[node] = calls.event(link.forward).details;
     }
     for (StringId id = 0; id < calls.trace().details.size(); ++id) {
       const TensorSpec* tensor = first_tensor(calls.details(id));
@@ -54,7 +56,8 @@ class HintFinder {
 
   [[nodiscard]] ops::Hints hints(Index event, StringId output, DType latest) const {
     ops::Hints hints{.output = first_tensor(calls_.details(output)), .list_dtype = latest};
-    if (const auto& above = calls_.details(enclosing(event)).arguments) hints.enclosing = *above;
+    if (const auto& above = calls_.details(related(event)).arguments)
+      (creators_.find(event) != kNone ? hints.forward : hints.enclosing) = *above;
     if (in_optimizer(event) && !parameters_.empty()) {
       hints.parameters = parameters_;
       hints.list_dtype = parameters_.front().dtype;
@@ -67,8 +70,9 @@ class HintFinder {
     return hints;
   }
 
-  /// The details of the convolution that this call is one half of, or 0.
-  [[nodiscard]] StringId enclosing(Index event) const {
+  /// The details of the call that created this node, or of the convolution that this call is one half of, or 0.
+  [[nodiscard]] StringId related(Index event) const {
+    if (const Index creator = creators_.find(event); creator != kNone) return creator;
     const Index parent = calls_.event(event).parent;
     return parent != kNone && calls_.info(parent).op.family == ops::Family::Convolution ? calls_.event(parent).details
                                                                                         : 0;
@@ -112,6 +116,7 @@ class HintFinder {
 
   const Calls& calls_;
   IndexMap outputs_;
+  IndexMap creators_;
   std::map<Shape, DType> types_by_shape_;
   std::vector<TensorSpec> parameters_;
 };
@@ -140,6 +145,27 @@ ops::Cost graph_cost(const trace::Details& details, std::span<const Argument> ar
   cost.rule = "as the device's compiler counts them";
   if (cost.dtype == DType::Unknown && arguments.size() > 1 && !arguments[1].tensors.empty())
     cost.dtype = arguments[1].tensors[0].dtype;
+  return cost;
+}
+
+/// Inductor's counts of a generated kernel stand in for what its arguments suggest.
+ops::Cost with_compilers_counts(ops::Cost cost, const trace::Details& details) {
+  if (details.fused_operators) {
+    cost.matrix_flops = details.counted_matrix_flops;
+    cost.recomputed_flops = std::min(details.recomputed_flops, cost.matrix_flops.value_or(0));
+    cost.flops = details.counted_flops;
+    cost.bytes = details.counted_bytes;
+    cost.rule = "the operations in the kernel's loops, and each element that enters or leaves it once";
+    const bool attends = std::ranges::any_of(
+        *details.fused_operators, [](const std::string& name) { return name.starts_with("flex_attention"); });
+    cost.assumption = attends ? "half of each partly masked block is taken to be visible" : "";
+    if (cost.matrix_flops != 0) cost.family = attends ? ops::Family::Attention : ops::Family::Contraction;
+    return cost;
+  }
+  if (details.counted_bytes) std::tie(cost.bytes, cost.assumption) = std::pair(details.counted_bytes, "");
+  // For flex attention, Inductor counts as if there were no mask.
+  if (details.counted_matrix_flops && cost.family == ops::Family::Contraction)
+    cost.flops = cost.matrix_flops = details.counted_matrix_flops;
   return cost;
 }
 
@@ -197,7 +223,7 @@ Costs::Costs(const Calls& calls, const Steps& steps) : ids_(calls.size(), kNone)
   const HintFinder finder(calls, steps);
   const std::vector<DType> dtypes = kernels_dtypes(calls);
   std::map<DType, IndexMap> plain;
-  std::map<std::tuple<Index, StringId, StringId, DType, bool>, Index> hinted;
+  std::map<std::tuple<Index, StringId, StringId, DType, bool, bool>, Index> hinted;
   DType latest = DType::Unknown;
   for (Index index = 0; index < calls.size(); ++index) {
     const HostEvent& event = calls.event(index);
@@ -207,9 +233,11 @@ Costs::Costs(const Calls& calls, const Steps& steps) : ids_(calls.size(), kNone)
     if (!arguments) continue;
     const DType dtype = dtypes.empty() ? DType::Unknown : dtypes[index];
     const auto add = [&](const ops::Hints& hints) {
-      costs_.push_back(calls.runs_graphs()       ? graph_cost(calls.details(event.details), *arguments)
-                       : dtype != DType::Unknown ? cost_in(dtype, calls.name(index), *arguments, hints)
-                                                 : ops::cost_of({calls.name(index), *arguments, hints}));
+      const trace::Details& details = calls.details(event.details);
+      costs_.push_back(calls.runs_graphs() ? graph_cost(details, *arguments)
+                       : dtype != DType::Unknown
+                           ? cost_in(dtype, calls.name(index), *arguments, hints)
+                           : with_compilers_counts(ops::cost_of({calls.name(index), *arguments, hints}), details));
       return static_cast<Index>(costs_.size() - 1);
     };
 
@@ -218,10 +246,12 @@ Costs::Costs(const Calls& calls, const Steps& steps) : ids_(calls.size(), kNone)
     Index id = known;
     if (!calls.runs_graphs() && !needs_no_hints(costs_[id])) {
       const StringId output = finder.output_of(index);
-      const auto [entry, added] =
-          hinted.try_emplace({id, output, finder.enclosing(index), latest, finder.in_optimizer(index)}, kNone);
+      const auto [entry, added] = hinted.try_emplace(
+          {id, output, finder.related(index), latest, finder.in_optimizer(index), calls[index].fp8}, kNone);
       if (added) entry->second = add(finder.hints(index, output, latest));
       id = entry->second;
+      // Transformer Engine casts inside its layers, so only their kernels tell.
+      if (calls[index].fp8) costs_[id].dtype = DType::Float8;
     } else if (is_floating(costs_[id].dtype)) {
       latest = costs_[id].dtype;
     }

@@ -61,7 +61,7 @@ ops::Family family_in_name(std::string_view kernel) {
 }
 
 DType dtype_in_name(std::string_view kernel) {
-  if (contains_any(kernel, {"e4m3", "e5m2", "fp8", "_f8"})) return DType::Float8;
+  if (contains_any(kernel, {"e4m3", "e5m2", "fp8", "_f8", "qqtst", "qrtst", "rqtst"})) return DType::Float8;
   if (contains_any(kernel, {"bf16", "bfloat16", "_bbs_", "nvjet_tst"})) return DType::BFloat16;
   if (contains_any(kernel, {"f16", "fp16", "half", "hgemm", "h884", "h1688", "h16816", "_hhs_", "nvjet_hsh"}))
     return DType::Float16;

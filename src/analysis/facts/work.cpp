@@ -1,5 +1,7 @@
 #include "work.h"
 
+#include <map>
+
 namespace eaves::analysis {
 namespace {
 
@@ -47,8 +49,12 @@ class Counter {
     const trace::Trace& trace = calls_.trace();
     for (Index index = 0; index < trace.gpu.size(); ++index) {
       const trace::GpuEvent& event = trace.gpu[index];
-      if (event.launch == kNone || event.kind == trace::GpuKind::Communication) continue;
-      const Index bearer = bearers_[event.launch];
+      if (event.launch == kNone) continue;
+      const Index bearer = bearers_[event.caller()];
+      if (event.kind == trace::GpuKind::Communication) {
+        if (bearer != kNone) communication_[bearer] += event.duration();
+        continue;
+      }
       if (bearer != kNone) devices_[bearer] = event.device;
       if (!steps_.selected(steps_.of_gpu_event(index))) continue;
       if (bearer != kNone || is_operator(calls_, calls_.owner(event))) owned_ += event.duration();
@@ -56,7 +62,7 @@ class Counter {
         modelled_ += event.duration();
         continue;
       }
-      const bool replayed = calls_[event.launch].role == Role::GraphLaunch && event.is_kernel();
+      const bool replayed = calls_[event.caller()].role == Role::GraphLaunch && event.is_kernel();
       work_.graph_kernels += replayed ? 1 : 0;
       if (replayed || calls_.kernel(event.name).looks_like_matrix_work) work_.matrix_flops_complete = false;
     }
@@ -99,7 +105,7 @@ class Counter {
     const Call& call = calls_[index];
     owned_ += calls_.self(index).cpu;
     const bool no_work = op.nesting == ops::Nesting::NoWork || call.role == Role::Backward || costs_.delegates(index);
-    if (has_cost || (no_work && call.role != Role::Compiled)) modelled_ += calls_.self(index).cpu;
+    if (has_cost || (no_work && !call.hides_kernels())) modelled_ += calls_.self(index).cpu;
   }
 
   /// The time of the operators that load data is the input pipeline's.
@@ -123,6 +129,7 @@ class Counter {
     ++group.calls;
     group.recomputed_calls += (marks_[index] & mark::kRecomputed) != 0 ? 1 : 0;
     group.time += calls_.total(index).on(on_gpu);
+    if (const auto inside = communication_.find(index); inside != communication_.end()) group.time -= inside->second;
   }
 
   const Calls& calls_;
@@ -130,7 +137,8 @@ class Counter {
   const Costs& costs_;
   const Marks& marks_;
   std::vector<Index> bearers_;
-  std::vector<trace::DeviceId> devices_;  // Where each bearer's kernels ran.
+  std::vector<trace::DeviceId> devices_;        // Where each bearer's kernels ran.
+  std::map<Index, Nanoseconds> communication_;  // Beneath a bearer, as in a tensor-parallel layer.
   IndexMap group_index_;
   Nanoseconds owned_ = 0;
   Nanoseconds modelled_ = 0;

@@ -55,12 +55,19 @@ Problem exposed_collective(const JobStep& step, const std::string& kind, Nanosec
   std::vector<Bytes> sizes;
   Nanoseconds time = 0;
   Nanoseconds in_fp32 = 0;
+  Nanoseconds gained_by_prefetching = 0;
   for (const CollectiveCall& call : step.first().collectives) {
     if (call.kind != kind || !call.budgeted) continue;
     wait.calls += 1.0 / step.first().mean_step.steps;
     sizes.push_back(call.bytes.value_or(0));
     time += call.duration;
     in_fp32 += call.dtype == DType::Float32 ? call.duration : 0;
+    if (!call.prefetched.has_value() || 10 * call.exposed <= call.duration) continue;
+    wait.late += 1.0 / step.first().mean_step.steps;
+    if (wait.latest == nullptr || call.exposed > wait.latest->exposed) wait.latest = &call;
+    if (call.prefetched == true) continue;
+    wait.not_prefetched += 1.0 / step.first().mean_step.steps;
+    gained_by_prefetching += call.exposed / step.first().mean_step.steps;
   }
   const auto time_where = [&](auto test) {
     return step.job.time_in([&](const RankTasks& tasks, const Activity& activity) {
@@ -76,6 +83,8 @@ Problem exposed_collective(const JobStep& step, const std::string& kind, Nanosec
   } else if (reduces_gradients) {
     std::tie(wait.remedy, factor) =
         2 * in_fp32 > time ? std::pair(Compress, Estimate{1.2, 1.8, 2}) : std::pair(Accumulate, Estimate{1.5, 2, 2});
+  } else if (step.first().mean_step.on_gpu() && wait.not_prefetched > 2 && 2 * gained_by_prefetching > exposed) {
+    wait.remedy = Prefetch;  // Nothing can hide the first gather of each pass, and on a CPU FSDP waits for every one.
   } else if (kind == "all_gather" && time_where([](Phase phase) { return phase == Phase::Backward; }) > 0) {
     std::tie(wait.remedy, factor) = std::pair(KeepGathered, Estimate{1.2, 1.8, 2});
   }
@@ -109,6 +118,21 @@ void add_slow_link(const JobStep& step, std::vector<Problem>& problems) {
   problems.push_back({FindingKind::SlowLink, SlowLink{fastest}, faster("communication", factor)});
 }
 
+PipelineBubble describe_bubble(const Profile& profile, double waiting) {
+  constexpr double kUneven = 1.2;
+  const auto work_of = [](const RankProfile& rank) {
+    double time = 0;
+    for (const PipelineStage& stage : rank.stages) time += static_cast<double>(stage.forward + stage.backward);
+    return time;
+  };
+  const RankProfile& slowest = *std::ranges::max_element(profile.ranks, {}, work_of);
+  if (slowest.stages.empty()) return {waiting};
+  double mean = 0;
+  for (const RankProfile& rank : profile.ranks) mean += work_of(rank) / static_cast<double>(profile.ranks.size());
+  const double ratio = work_of(slowest) / std::max(mean, 1.0);
+  return {waiting, slowest.stages.front().micro_batches, ratio > kUneven ? &slowest : nullptr, ratio};
+}
+
 }  // namespace
 
 void detect_communication(const JobStep& step, std::vector<Problem>& problems) {
@@ -119,7 +143,8 @@ void detect_communication(const JobStep& step, std::vector<Problem>& problems) {
     return activity.has(mark::kMessage);
   };
   if (const double waiting = step.job.time_in(is_message, &Usage::waiting); waiting > 0)
-    problems.push_back({FindingKind::PipelineBubble, PipelineBubble{waiting}, faster("bubble", {1.1, 1.8, 2})});
+    problems.push_back(
+        {FindingKind::PipelineBubble, describe_bubble(step.profile, waiting), faster("bubble", {1.1, 1.8, 2})});
   if (const double time = step.time_in([](const Activity& activity) {
         return activity.has(mark::kBufferBroadcast) && !activity.has(mark::kOnDevice);
       });

@@ -78,11 +78,15 @@ struct StragglerWait {
 };
 
 struct CommunicationWait {
-  enum class Remedy : std::uint8_t { Bucket, Compress, Accumulate, KeepGathered, Overlap };
+  enum class Remedy : std::uint8_t { Bucket, Compress, Accumulate, KeepGathered, Prefetch, Overlap };
   std::string kind;
   Nanoseconds exposed = 0;
   Remedy remedy = Remedy::Overlap;
   double calls = 0;
+  // Of the first rank's gathers for FSDP, a step:
+  double late = 0;            ///< Those that held the computation up.
+  double not_prefetched = 0;  ///< Of those.
+  const CollectiveCall* latest = nullptr;
 };
 
 struct SlowLink {
@@ -91,6 +95,9 @@ struct SlowLink {
 
 struct PipelineBubble {
   double waiting = 0;
+  std::int64_t micro_batches = 0;        ///< 0 if the stages are not marked.
+  const RankProfile* slowest = nullptr;  ///< If its stages take much longer than the mean rank's.
+  double times_the_mean = 1;
 };
 
 struct BufferBroadcast {

@@ -8,6 +8,7 @@
 
 #include "eaves/base/parallel.h"
 #include "evidence.h"
+#include "focus.h"
 #include "wording.h"
 
 namespace eaves::analysis {
@@ -45,8 +46,10 @@ Finding finding_of(const JobStep& step, const Problem& problem) {
   Finding finding{problem.kind, std::move(message), std::move(advice)};
   finding.rank = step.profile.ranks.size() == 1 ? step.first().rank : problem.rank;
   finding.source = problem.source;
-  if (const auto* slow = std::get_if<SlowOperator>(&problem.evidence))
+  if (const auto* slow = std::get_if<SlowOperator>(&problem.evidence)) {
     finding.headroom = std::llround(slow->time - slow->bound);
+    finding.focus = focus_on_name(step.first(), slow->worst->name);
+  }
   return finding;
 }
 
@@ -181,6 +184,7 @@ void add_findings(const Predictor& predictor, int threads, Profile& profile) {
   }
   // A change that gains nothing today may gain much once the others are made.
   std::optional<double> after;
+  std::optional<Playback> recorded;
   for (std::size_t at = 0; at < problems.size(); ++at) {
     if (priced[at].is_hidden && !all.empty()) {
       if (!after) after = likely_step(predictor, all);
@@ -190,7 +194,13 @@ void add_findings(const Predictor& predictor, int threads, Profile& profile) {
       all = together(all, problems[at].change);
       after = with_this;
     }
-    if (std::optional<Finding>& finding = priced[at].finding) profile.findings.push_back(std::move(*finding));
+    std::optional<Finding>& finding = priced[at].finding;
+    if (!finding) continue;
+    if (step.first().timeline && !problems[at].change.empty()) {
+      if (!recorded) recorded = step.job.play(step.job.no_change());
+      finding->focus = focus_on_change(step.job, *recorded, shifts_of(step.job, problems[at].change));
+    }
+    profile.findings.push_back(std::move(*finding));
   }
   std::ranges::stable_sort(profile.findings, std::greater(),
                            [](const Finding& finding) { return std::pair(finding.recoverable, finding.later_gain); });

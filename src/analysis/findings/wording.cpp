@@ -39,6 +39,10 @@ Wordings communication_advice(const CommunicationWait& wait) {
     case KeepGathered:
       return {"Gather the weights once a step, at a cost in memory: reshard_after_forward=False in FSDP.",
               "Gather the weights once a step, at a cost in memory: keep them for the backward pass."};
+    case Prefetch:
+      return {
+          "Gather each block's weights during the one before it: call set_modules_to_forward_prefetch on the blocks.",
+          "Gather each block's weights during the one before it."};
     case Overlap: break;
   }
   return {"Start it earlier with async_op=True, and run work that does not need it before you wait.",
@@ -187,9 +191,16 @@ struct Explainer {
   }
 
   Text operator()(const CommunicationWait& wait) const {
-    return text(fmt::format("{} is on the critical path for {}, in {}", wait.kind, per_step(wait.exposed),
-                            counted(std::llround(std::ceil(wait.calls - 1e-6)), "call")),
-                communication_advice(wait));
+    const auto whole = [](double count) { return std::llround(std::ceil(count - 1e-6)); };
+    std::string message = fmt::format("{} is on the critical path for {}, in {}", wait.kind, per_step(wait.exposed),
+                                      counted(whole(wait.calls), "call"));
+    if (wait.latest != nullptr) {
+      message += fmt::format(
+          ". FSDP's weights came late {}, and {} of those gathers had not been prefetched; the longest wait is for {}",
+          counted(whole(wait.late), "time"), whole(wait.not_prefetched),
+          wait.latest->module.empty() ? "the root module" : "module " + wait.latest->module);
+    }
+    return text(message, communication_advice(wait));
   }
 
   Text operator()(const SlowLink& link) const {
@@ -204,8 +215,14 @@ struct Explainer {
   }
 
   Text operator()(const PipelineBubble& bubble) const {
+    std::string message =
+        fmt::format("Ranks wait {} for the other end of a send or a receive", per_step(bubble.waiting));
+    if (bubble.micro_batches > 0) message += ", with " + counted(bubble.micro_batches, "micro-batch", "micro-batches");
+    if (bubble.slowest != nullptr)
+      message +=
+          fmt::format(". Rank {} has {:.1f} times the mean rank's work", bubble.slowest->rank, bubble.times_the_mean);
     return text(
-        fmt::format("Ranks wait {} for the other end of a send or a receive", per_step(bubble.waiting)),
+        message,
         "Use twice as many micro-batches, each half as large. If one stage is the slowest, move layers off it first.");
   }
 

@@ -64,8 +64,10 @@ std::vector<Warning> trace_warnings(std::span<const AnalyzedTrace> traces) {
   collector.add(
       "graph_kernels", [](const AnalyzedTrace& trace) { return trace.gaps.graph_kernels; },
       [](std::int64_t count) {
-        return fmt::format("{} replayed from CUDA graphs; the time is counted, but FLOPs and bytes are unknown",
-                           counted(count, "kernel was", "kernels were"));
+        return fmt::format(
+            "{} replayed from CUDA graphs; the time is counted, but FLOPs and bytes are unknown "
+            "without a trace of the graph's capture, which can be given as another PATH",
+            counted(count, "kernel was", "kernels were"));
       });
   collector.add_gap(
       "unexplained_idle", &Gaps::unexplained_idle,

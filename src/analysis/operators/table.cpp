@@ -115,6 +115,7 @@ class TableMaker {
       const std::string_view host_kind = calls_.is_range(event) ? "annotation" : "operator";
       grouping[row] = {std::string(calls_.name(event)), std::string(shapes),
                        kind == HostKind::Runtime ? "runtime" : host_kind};
+      if (const auto& fused = calls_.details(calls_.event(event).details).fused_operators) grouping[row].fused = *fused;
     }
     return row;
   }
@@ -161,7 +162,7 @@ class TableMaker {
     const CpuGpu self = calls_.self(frame.event);
     Work work = frame.beneath;
     if (op.nesting == ops::Nesting::NoWork || costs_.delegates(frame.event)) {
-      const bool runs_own_kernels = self.gpu > 0 || (call.role == Role::Compiled && !on_gpu_);
+      const bool runs_own_kernels = self.gpu > 0 || (call.hides_kernels() && !on_gpu_);
       return runs_own_kernels ? Work::unknown() : work;
     }
     // Its own cost is unknown, so the sum beneath it stands only if that is where the work was done.

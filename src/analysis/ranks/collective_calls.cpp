@@ -1,7 +1,11 @@
 #include "collective_calls.h"
 
 #include <algorithm>
+#include <deque>
 #include <limits>
+#include <map>
+
+#include "eaves/base/text.h"
 
 namespace eaves::analysis {
 namespace {
@@ -59,6 +63,63 @@ CollectiveCall describe(const Calls& calls, Index event, StringId details, std::
   return call;
 }
 
+/// FSDP2 names its ranges like "FSDP::all_gather (layers.3)" and "FSDP::backward_prefetch for layers.3".
+void add_fsdp_context(const Calls& calls, Index caller, CollectiveCall& call) {
+  constexpr int kFarthestRange = 12;
+  for (int level = 0; level < kFarthestRange && caller != kNone; ++level, caller = calls.event(caller).parent) {
+    const std::string_view name = calls.name(caller);
+    if (!name.starts_with("FSDP::")) continue;
+    if (name.starts_with("FSDP::all_gather")) call.prefetched = false;
+    if (call.prefetched.has_value() && contains(name, "_prefetch")) call.prefetched = true;
+    const bool moves = name.starts_with("FSDP::all_gather") || name.starts_with("FSDP::post_backward_reduce");
+    if (const std::size_t open = name.find(" ("); moves && open != std::string_view::npos && name.ends_with(')'))
+      call.module = name.substr(open + 2, name.size() - open - 3);
+  }
+}
+
+/// When the message that `wait` waits for was asked for.
+std::optional<Nanoseconds> posting_time(const trace::Trace& trace, const trace::HostEvent& wait) {
+  const auto key = [](const auto& each) { return std::pair(each.thread, each.end); };
+  const auto* found = std::ranges::lower_bound(trace.messages, key(wait), {}, key);
+  return found != trace.messages.end() && key(*found) == key(wait) && found->name == wait.name
+             ? std::optional(found->start)
+             : std::nullopt;
+}
+
+/// The peer is the third argument of `c10d::send` and of `c10d::recv_`.
+void add_peer(const Calls& calls, Index caller, CollectiveCall& call) {
+  if (caller == kNone || (calls.name(caller) != "c10d::send" && calls.name(caller) != "c10d::recv_")) return;
+  call.sends = calls.name(caller) == "c10d::send";
+  const auto& arguments = calls.details(calls.event(caller).details).arguments;
+  const auto peer = arguments && arguments->size() > 2 ? parse_integer((*arguments)[2].value) : std::nullopt;
+  if (peer && *peer >= 0 && *peer <= std::numeric_limits<int>::max()) call.peer_in_group = static_cast<int>(*peer);
+}
+
+/// A backend takes up collectives in the order of the calls. It may run one kind as another.
+IndexMap find_callers(const Calls& calls) {
+  std::vector<Index> queued;
+  std::vector<Index> callers;
+  for (Index index = 0; !calls.runs_graphs() && index < calls.size(); ++index) {
+    const Role role = calls[index].role;
+    if (role == Role::Collective && calls.name(index).starts_with("c10d::")) callers.push_back(index);
+    if (is_host_collective(calls, index) && !posting_time(calls.trace(), calls.event(index))) queued.push_back(index);
+  }
+  const auto start_of = [&](Index event) { return calls.event(event).start; };
+  std::ranges::sort(callers, {}, start_of);
+  std::ranges::sort(queued, {}, start_of);
+  IndexMap found;
+  std::map<std::string_view, std::deque<Index>> unmatched;
+  auto next = callers.begin();
+  for (const Index each : queued) {
+    for (; next != callers.end() && start_of(*next) <= start_of(each); ++next)
+      unmatched[collective_kind(calls.name(*next))].push_back(*next);
+    std::deque<Index>& alike = unmatched[collective_kind(calls.name(each))];
+    if (next != callers.begin()) found[each] = alike.empty() ? next[-1] : alike.front();
+    if (!alike.empty()) alike.pop_front();
+  }
+  return found;
+}
+
 struct Found {
   Nanoseconds launched;
   Nanoseconds start;
@@ -68,13 +129,14 @@ struct Found {
   CollectiveEvent event;
 };
 
-std::vector<Found> find_all(const Calls& calls, const Steps& steps) {
+std::vector<Found> find_all(const Calls& calls, const Steps& steps, const IndexMap& callers) {
   const trace::Trace& trace = calls.trace();
   std::vector<Found> found;
   for (Index index = 0; index < trace.gpu.size(); ++index) {
     const trace::GpuEvent& event = trace.gpu[index];
     if (event.kind != trace::GpuKind::Communication) continue;
-    CollectiveCall call = describe(calls, event.launch, event.details, trace.names[event.name]);
+    CollectiveCall call = describe(calls, event.caller(), event.details, trace.names[event.name]);
+    add_fsdp_context(calls, event.caller(), call);
     call.launch_recorded = event.launch != kNone;
     const Nanoseconds launched =
         call.launch_recorded ? calls.event(event.launch).start : std::numeric_limits<Nanoseconds>::min();
@@ -83,12 +145,13 @@ std::vector<Found> find_all(const Calls& calls, const Steps& steps) {
   for (Index index = 0; index < calls.size(); ++index) {
     const trace::HostEvent& event = calls.event(index);
     if (!is_host_collective(calls, index)) continue;
-    found.push_back({event.start,
-                     event.start,
-                     event.end,
-                     steps.at(event.start),
-                     describe(calls, index, 0, calls.name(index)),
-                     {index, false}});
+    CollectiveCall call = describe(calls, index, 0, calls.name(index));
+    add_fsdp_context(calls, callers.find(index), call);
+    const std::optional<Nanoseconds> posted = posting_time(trace, event);
+    if (posted) add_peer(calls, calls.event_at(event.thread, *posted), call);
+    const Nanoseconds launched = posted.value_or(event.start);
+    call.head_start = event.start - launched;
+    found.push_back({launched, event.start, event.end, steps.at(event.start), std::move(call), {index, false}});
   }
   return found;
 }
@@ -96,9 +159,9 @@ std::vector<Found> find_all(const Calls& calls, const Steps& steps) {
 }  // namespace
 
 RankCollectives collective_calls(const Calls& calls, const Steps& steps) {
-  std::vector<Found> found = find_all(calls, steps);
+  RankCollectives result{.callers = find_callers(calls)};
+  std::vector<Found> found = find_all(calls, steps, result.callers);
   std::ranges::stable_sort(found, {}, [](const Found& one) { return std::pair(one.launched, one.start); });
-  RankCollectives result;
   for (Found& one : found) {
     if (!steps.selected(one.step)) {
       result.unselected.push_back({one.start, one.end});

@@ -20,6 +20,7 @@ struct RankCollectives {
   std::vector<CollectiveCall> calls;
   std::vector<CollectiveEvent> events;
   std::vector<Segment> unselected;  ///< When those outside the selected steps ran.
+  IndexMap callers;                 ///< For the host events of a backend's own threads, the calls that asked for them.
 };
 
 /// The calls lack what follows from the budget.

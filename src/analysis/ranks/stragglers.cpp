@@ -9,18 +9,10 @@
 #include <tuple>
 
 #include "eaves/base/statistics.h"
+#include "messages.h"
 
 namespace eaves::analysis {
 namespace {
-
-/// Two GPUs' clocks in one machine, as the profiler maps them, agree to about this.
-constexpr Nanoseconds kClockSlack = 20 * kMicrosecond;
-
-struct Member {
-  std::size_t rank;  // Its position in Profile::ranks.
-  CollectiveCall* call;
-};
-using Members = std::vector<Member>;
 
 /// The n-th collective of a kind that a group launches in a step is the same one on every rank.
 std::vector<Members> group_calls(std::vector<RankProfile>& ranks) {
@@ -31,7 +23,6 @@ std::vector<Members> group_calls(std::vector<RankProfile>& ranks) {
     std::map<Series, std::size_t> counts;
     for (CollectiveCall& call : ranks[rank].collectives) {
       std::size_t group = groups.size();
-      // Point-to-point calls do not record their peer.
       if (call.launch_recorded && call.kind != "send_recv") {
         const Series series{call.step, call.group, call.kind};
         std::vector<std::size_t>& matches = known[series];
@@ -45,48 +36,6 @@ std::vector<Members> group_calls(std::vector<RankProfile>& ranks) {
   }
   return groups;
 }
-
-/// Puts all ranks on the first one's clock.
-class Clocks {
- public:
-  /// A collective ends on all its ranks at about the same moment, so a steady difference between ends is the clocks'.
-  Clocks(const std::vector<RankProfile>& ranks, const std::vector<Members>& groups) {
-    for (const RankProfile& rank : ranks) offsets_.push_back(static_cast<double>(rank.origin - ranks.front().origin));
-    std::vector<std::vector<std::pair<Member, Member>>> shared(ranks.size());
-    for (const Members& group : groups) {
-      for (const Member& member : std::span(group).subspan(1)) shared[member.rank].emplace_back(member, group.front());
-    }
-    for (std::size_t rank = 0; rank < ranks.size(); ++rank) {
-      std::vector<double> differences;
-      for (const auto& [own, reference] : shared[rank]) differences.push_back(end(own) - end(reference));
-      if (differences.empty()) continue;
-      const double skew = low_median(differences);
-      for (double& difference : differences) difference = std::abs(difference - skew);
-      if (std::abs(skew) <= 3 * low_median(differences) + kClockSlack) continue;
-      // A busy CPU can end a few calls late by about as much. Taking that for skew would part calls that overlap.
-      const auto all_overlap = [&](double shift) {
-        return std::ranges::all_of(shared[rank], [&](const auto& pair) {
-          return end(pair.first) - shift + kClockSlack >= start(pair.second) &&
-                 end(pair.second) + kClockSlack >= start(pair.first) - shift;
-        });
-      };
-      if (all_overlap(skew) || !all_overlap(0)) offsets_[rank] -= skew;
-    }
-  }
-
-  [[nodiscard]] double offset(std::size_t rank) const { return offsets_[rank]; }
-
-  // Relative to the first rank's recording, so that a double holds them to the nanosecond.
-  [[nodiscard]] double start(const Member& member) const {
-    return static_cast<double>(member.call->start) + offsets_[member.rank];
-  }
-  [[nodiscard]] double end(const Member& member) const {
-    return start(member) + static_cast<double>(member.call->duration);
-  }
-
- private:
-  std::vector<double> offsets_;
-};
 
 /// How much more time the late rank spent on each line than the median other, and how far behind it began.
 struct Excess {
@@ -164,35 +113,7 @@ Collective summarize(const Members& group) {
 /// Calls that are one collective must all be running when the last one starts.
 bool ran_together(const Members& group, const Member& last, const Clocks& clocks) {
   return std::ranges::all_of(
-      group, [&](const Member& member) { return clocks.end(member) + kClockSlack >= clocks.start(last); });
-}
-
-/// A send and its receive name no peer. They are the two calls on different ranks that overlap and end closest
-/// together.
-void pair_messages(std::vector<Members>& groups, const Clocks& clocks) {
-  constexpr std::size_t kMostCandidates = 16;
-  std::vector<Members*> messages;
-  for (Members& group : groups) {
-    if (group.front().call->kind == "send_recv" && group.front().call->launch_recorded) messages.push_back(&group);
-  }
-  std::ranges::stable_sort(messages, {}, [&](const Members* group) { return clocks.end(group->front()); });
-  std::vector<std::tuple<double, std::size_t, std::size_t>> pairs;
-  for (std::size_t first = 0; first < messages.size(); ++first) {
-    const Member& one = messages[first]->front();
-    for (std::size_t second = first + 1; second < std::min(messages.size(), first + kMostCandidates); ++second) {
-      const Member& other = messages[second]->front();
-      const bool alike = one.call->group == other.call->group && one.call->bytes == other.call->bytes;
-      if (one.rank != other.rank && alike && clocks.start(other) <= clocks.end(one) + kClockSlack)
-        pairs.emplace_back(clocks.end(other) - clocks.end(one), first, second);
-    }
-  }
-  std::ranges::sort(pairs);
-  for (const auto& [distance, first, second] : pairs) {
-    if (messages[first]->size() != 1 || messages[second]->size() != 1) continue;
-    messages[first]->push_back(messages[second]->front());
-    messages[second]->clear();
-  }
-  std::erase_if(groups, [](const Members& group) { return group.empty(); });
+      group, [&](const Member& member) { return clocks.end(member) + kClockSlack >= clocks.arrival(last); });
 }
 
 struct Record {
@@ -224,14 +145,14 @@ void record_lateness(const Members& group, const Member& late, const Excess& exc
 void match_collectives(Profile& profile) {
   std::vector<Members> groups = group_calls(profile.ranks);
   const Clocks clocks(profile.ranks, groups);
-  pair_messages(groups, clocks);
+  pair_messages(profile.ranks, clocks, groups);
   for (std::size_t rank = 0; rank < profile.ranks.size(); ++rank)
     profile.ranks[rank].aligned_start = std::llround(std::clamp(clocks.offset(rank), -4e18, 4e18));
   std::vector<Record> records(profile.ranks.size());
   std::int64_t unmatched = 0;
   for (const Members& group : groups) {
     const Member& late =
-        *std::ranges::max_element(group, {}, [&](const Member& member) { return clocks.start(member); });
+        *std::ranges::max_element(group, {}, [&](const Member& member) { return clocks.arrival(member); });
     const bool split = group.size() > 1 && ran_together(group, late, clocks);
     // The root of a broadcast or a reduction may rightly finish before the others start.
     if (group.size() > 1 && !split && late.call->kind.starts_with("all_")) ++unmatched;
@@ -239,7 +160,7 @@ void match_collectives(Profile& profile) {
       member.call->collective = profile.collectives.size();
       if (!split) continue;
       const double wait =
-          std::min(clocks.start(late) - clocks.start(member), static_cast<double>(member.call->duration));
+          std::clamp(clocks.arrival(late) - clocks.start(member), 0.0, static_cast<double>(member.call->duration));
       member.call->waiting = std::llround(wait);
     }
     Collective& collective = profile.collectives.emplace_back(summarize(group));

@@ -7,8 +7,8 @@ std::uint64_t key_of(CollectiveEvent event) { return pair_key(event.on_device ? 
 
 }  // namespace
 
-TaskBuilder::TaskBuilder(const Attribution& known, const WorkRows& work, const RankCollectives& collectives)
-    : facts(known), rows(work), collectives_(collectives), names_(known.calls.trace().names.size()) {
+TaskBuilder::TaskBuilder(const Attribution& known, const WorkRows& work, const RankCollectives& found)
+    : facts(known), rows(work), collectives(found), names_(known.calls.trace().names.size()) {
   id_of({.marks = mark::kMarker});
   tasks.graph.add(id_of({.line = Line::DeviceGaps,
                          .marks = mark::kMarker,
@@ -120,9 +120,9 @@ Task TaskBuilder::add_collective(simulate::Resource& resource, CollectiveEvent e
                                  Nanoseconds start, Nanoseconds end, Index step, Nanoseconds gap) {
   const Index at = meetings_.find(key_of(event));
   const StringId own_name = event.on_device ? activity.kernel : name_of(facts.calls.event(event.index).name);
-  const std::string_view kind = at == kNone || collectives_.calls[at].kind == "unknown"
+  const std::string_view kind = at == kNone || collectives.calls[at].kind == "unknown"
                                     ? collective_kind(tasks.names[own_name])
-                                    : collectives_.calls[at].kind;
+                                    : collectives.calls[at].kind;
   activity.line = Line::Communication;
   if (kind == "send_recv" && at != kNone) activity.marks |= mark::kMessage;
   activity.name = kind.empty() ? own_name : tasks.names.intern(kind);

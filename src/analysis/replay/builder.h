@@ -13,10 +13,11 @@ namespace eaves::analysis {
 
 class TaskBuilder {
  public:
-  TaskBuilder(const Attribution& known, const WorkRows& work, const RankCollectives& collectives);
+  TaskBuilder(const Attribution& known, const WorkRows& work, const RankCollectives& found);
 
   const Attribution& facts;
   const WorkRows& rows;
+  const RankCollectives& collectives;
   RankTasks tasks;
 
   /// What `event`, which may be kNone, works for. The caller sets the line and the name.
@@ -53,7 +54,6 @@ class TaskBuilder {
   Index call_of(Index event, int depth = 0);
   Index enclosing_range(const trace::HostEvent& event) const;
 
-  const RankCollectives& collectives_;
   IndexMap meetings_;
   std::unordered_map<Activity, Index, Hash> activities_;
   IndexMap calls_;

@@ -1,7 +1,6 @@
 #include "host_tasks.h"
 
 #include <algorithm>
-#include <deque>
 #include <map>
 
 #include "eaves/base/text.h"
@@ -103,26 +102,12 @@ void add_collective_thread(TaskBuilder& builder, ThreadEvents thread, std::vecto
   }
 }
 
-/// A backend takes up collectives in the order of the calls. It may run one kind as another.
-void find_callers(TaskBuilder& builder, std::vector<Queued>& queued) {
+void credit_callers(TaskBuilder& builder, std::vector<Queued>& queued) {
   const Calls& calls = builder.facts.calls;
-  std::vector<Index> callers;
-  for (Index index = 0; !queued.empty() && index < calls.size(); ++index) {
-    if (calls[index].role == Role::Collective && calls.name(index).starts_with("c10d::")) callers.push_back(index);
-  }
-  const auto start_of = [&](Index event) { return calls.event(event).start; };
-  std::ranges::sort(callers, {}, start_of);
-  std::ranges::sort(queued, {}, &Queued::called);
-  std::map<std::string_view, std::deque<Index>> unmatched;
-  auto next = callers.begin();
   for (Queued& each : queued) {
-    for (; next != callers.end() && start_of(*next) <= each.called; ++next)
-      unmatched[collective_kind(calls.name(*next))].push_back(*next);
-    std::deque<Index>& alike = unmatched[collective_kind(calls.name(each.event))];
-    const Index caller = !alike.empty() ? alike.front() : next != callers.begin() ? next[-1] : kNone;
-    if (!alike.empty()) alike.pop_front();
+    const Index caller = builder.collectives.callers.find(each.event);
     if (caller == kNone) continue;
-    each.called = start_of(caller);
+    each.called = calls.event(caller).start;
     // The call says what the collective is for.
     Activity activity = builder.context_of(caller);
     const Task transfer = each.arrival + 1;
@@ -200,11 +185,15 @@ HostTasks add_host_tasks(TaskBuilder& builder, Lanes& lanes) {
     if (use == ThreadUse::Collectives) add_collective_thread(builder, thread, queued, completions);
   }
   add_device_completions(builder, host, completions);
-  find_callers(builder, queued);
+  credit_callers(builder, queued);
 
   const auto before_main = std::ssize(host.device_calls);
   std::vector<Nanoseconds> pauses{host.end};
   for (const Queued& each : queued) pauses.push_back(each.called);
+  const auto posted = [&](const CollectiveCall& call) { return calls.start() + call.start - call.head_start; };
+  for (const CollectiveCall& call : builder.collectives.calls) {
+    if (call.head_start > 0) pauses.push_back(posted(call));
+  }
   MainLane lane(builder, lanes, std::move(completions), std::move(pauses));
   walk_main(builder, lanes, lane, main, host.end, loader.batches, host.device_calls);
   lanes.connect();
@@ -214,6 +203,12 @@ HostTasks add_host_tasks(TaskBuilder& builder, Lanes& lanes) {
     const Nanoseconds delay = calls.event(each.event).start - std::max(each.called, each.previous.time);
     lanes.anchor(each.arrival, each.called, delay);
     if (each.previous.time > each.called) builder.tasks.graph.wait(each.arrival, each.previous.task, delay);
+  }
+  for (std::size_t at = 0; const CollectiveCall& call : builder.collectives.calls) {
+    Meeting& meeting = builder.tasks.meetings[at++];
+    if (call.head_start == 0 || meeting.arrival == kNone) continue;
+    meeting.arrival = builder.add_marker();
+    lanes.anchor(meeting.arrival, posted(call));
   }
   // The main thread was walked last.
   std::ranges::rotate(std::ranges::lower_bound(host.device_calls.begin(), host.device_calls.begin() + before_main,

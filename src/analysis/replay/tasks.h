@@ -88,7 +88,7 @@ struct Pace {
 struct Meeting {
   Task arrival = kNone;
   Task transfer = kNone;
-  Nanoseconds arrived = 0;  ///< From the start of the recording.
+  Nanoseconds began = 0;  ///< The second, from the start of the recording.
 };
 
 struct RankTasks {

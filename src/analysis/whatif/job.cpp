@@ -70,22 +70,22 @@ void Job::join_collectives(simulate::Graph& graph) {
         const CollectiveCall& call = rank.profile->collectives[at];
         const Meeting& meeting = rank.tasks.meetings[at];
         if (!call.waiting || meeting.arrival == kNone) continue;
-        visit(rank, call, meeting, graph.duration(rank.first_task + RankTasks::kOrigin) + meeting.arrived);
+        visit(rank, call, meeting, graph.duration(rank.first_task + RankTasks::kOrigin) + meeting.began);
       }
     }
   };
-  each_member([&](const JobRank& rank, const CollectiveCall& call, const Meeting& meeting, Nanoseconds arrived) {
+  each_member([&](const JobRank& rank, const CollectiveCall& call, const Meeting& meeting, Nanoseconds began) {
     Barrier& barrier = barriers[call.collective];
     if (barrier.task == kNone) barrier.task = graph.add(rank.first_activity + RankTasks::kMarkerActivity);
-    barrier.time = std::max(barrier.time, arrived);
+    barrier.time = std::max(barrier.time, began - call.head_start);
     graph.wait(barrier.task, rank.first_task + meeting.arrival);
   });
-  each_member([&](JobRank& rank, const CollectiveCall& call, const Meeting& meeting, Nanoseconds arrived) {
+  each_member([&](JobRank& rank, const CollectiveCall& call, const Meeting& meeting, Nanoseconds began) {
     const Barrier& barrier = barriers[call.collective];
     const Task transfer = rank.first_task + meeting.transfer;
-    const Nanoseconds waited = std::min(barrier.time - arrived, graph.duration(transfer));
+    const Nanoseconds waited = std::clamp<Nanoseconds>(barrier.time - began, 0, graph.duration(transfer));
     graph.set_duration(transfer, graph.duration(transfer) - waited);
-    graph.wait(transfer, barrier.task, arrived + waited - barrier.time);
+    graph.wait(transfer, barrier.task, std::min<Nanoseconds>(0, began + waited - barrier.time));
     Usage& usage = rank.tasks.usage[graph.kind(transfer) - rank.first_activity];
     usage.matched = true;
     usage.time -= call.budgeted ? waited : 0;

@@ -45,6 +45,7 @@ class Job {
   Job(std::span<const RankProfile> ranks, std::vector<RankTasks> tasks);
 
   [[nodiscard]] std::span<const JobRank> ranks() const { return ranks_; }
+  [[nodiscard]] const simulate::Graph& graph() const { return simulator_.graph(); }
   [[nodiscard]] Effects no_change() const { return Effects(activity_count_); }
   [[nodiscard]] Playback play(Effects effects) const;
   /// The mean rank's time in each step that all ranks have.

@@ -6,8 +6,8 @@
 #include <cmath>
 
 #include "critical_path.h"
-
 #include "source_tables.h"
+#include "stages.h"
 
 namespace eaves::analysis {
 namespace {
@@ -25,7 +25,8 @@ void add_replay(const Predictor& predictor, Profile& profile) {
   for (std::size_t at = 0; at < profile.ranks.size(); ++at) {
     RankProfile& rank = profile.ranks[at];
     rank.sources = source_tables(job, playback, at);
-    if (rank.timeline) add_to_timeline(job, playback, at, *rank.timeline);
+    rank.stages = pipeline_stages(job.ranks()[at]);
+    if (rank.timeline && at == 0) add_to_timeline(job, playback, at, *rank.timeline);
   }
   if (100 * std::abs(replay.replayed - replay.recorded) <= replay.recorded) return;
   profile.warnings.push_back(

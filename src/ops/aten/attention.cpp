@@ -7,8 +7,6 @@
 namespace eaves::ops {
 namespace {
 
-constexpr int kSoftmaxFlops = 5;  // Scale, subtract the maximum, exponential, sum, divide.
-
 /// Nothing if the call does not record it, or if the mask is no band.
 std::optional<AttentionMask> mask_of(const Builder& op) {
   if (op.declares("custom_mask_type")) {
@@ -46,9 +44,33 @@ void add_products(Builder& op, std::int64_t count, const Product& product, int s
   if (backward) op.matrix_again(count, product, share);
 }
 
-// Sequences of different lengths, padded or laid end to end: the work depends on lengths that no trace records.
+/// No trace records the lengths of packed sequences. They are known if all are as long as the longest.
+std::optional<std::int64_t> common_length(const Builder& op, std::string_view tensor, std::string_view longest) {
+  const TensorSpec* starts = op.find_tensor("cum_seq_q");
+  const std::optional<std::int64_t> length = op.integer(longest);
+  const Shape& dims = op.tensor(tensor).dims;
+  if (starts == nullptr || starts->dims.size() != 1 || !length || *length <= 0) return std::nullopt;
+  const std::int64_t tokens = element_count(slice(dims, 0, dims.size() - 2));
+  return tokens == checked_multiply(starts->dims[0] - 1, *length) ? length : std::nullopt;
+}
+
+void add_packed_work(Builder& op, bool backward) {
+  const std::optional<std::int64_t> queries = common_length(op, "query", "max_q");
+  const std::optional<std::int64_t> keys = common_length(op, "key", "max_k");
+  const std::optional<AttentionMask> band = mask_of(op);
+  if (!queries || !keys || !band || op.find_tensor("key_lengths") != nullptr) return op.matrix_flops_unknown();
+  const Shape& query = op.tensor("query").dims;
+  const std::int64_t sequences = op.tensor("cum_seq_q").dims[0] - 1;
+  const Product scores =
+      flatten(op.whole(Shape{sequences, query.end()[-2], twice_visible_pairs(*band, *queries, *keys)}));
+  for (const std::int64_t width : {query.back(), op.tensor("value").dims.back()})
+    add_products(op, 1, join(scores, {op.whole(width)}), 2);
+  op.vector(backward ? kSoftmaxBackwardFlops : kSoftmaxFlops, scores, 2);
+}
+
+// Sequences that are laid end to end, as [tokens, heads, width], or padded.
 void packed(Builder& op, bool backward) {
-  op.matrix_flops_unknown();
+  add_packed_work(op, backward);
   for (const std::string_view role : {"query", "key", "value", "out", "grad"}) op.use_whole(role);
   if (backward) {
     for (const std::string_view role : {"query", "key", "value"}) {
@@ -67,7 +89,7 @@ void attention(Builder& op) {
   const TensorSpec& value = op.tensor("value", 3);
   const bool backward = op.declares("grad");
   op.runs_in(query.dtype);
-  if (op.find_tensor("cum_seq_q") != nullptr || op.find_tensor("key_lengths") != nullptr || op.option("packed")) {
+  if (op.find_tensor("cum_seq_q") != nullptr || op.find_tensor("key_lengths") != nullptr) {
     packed(op, backward);
     return;
   }
@@ -145,20 +167,23 @@ constexpr auto kAttentionRows = std::to_array<Row>({
      "query key value mask _ _ is_causal"},
     {"_scaled_dot_product_fused_attention_overrideable", &kAttentionForward, "query key value mask _ is_causal"},
     {"_flash_attention_forward", &kAttentionForward,
-     "query key value cum_seq_q _ _ _ _ is_causal _ _ window_left window_right key_lengths "
+     "query key value cum_seq_q _ max_q max_k _ is_causal _ _ window_left window_right key_lengths "
      "positions_first=True bottom_right=True"},
     {"_flash_attention_forward_no_dropout_inplace", &kAttentionForward,
-     "_ query key value cum_seq_q _ _ _ _ is_causal _ _ window_left window_right key_lengths "
+     "_ query key value cum_seq_q _ max_q max_k _ is_causal _ _ window_left window_right key_lengths "
      "positions_first=True bottom_right=True"},
     {"_efficient_attention_forward", &kAttentionForward,
-     "query key value mask cum_seq_q _ _ _ _ custom_mask_type _ _ key_lengths window positions_first=True"},
+     "query key value mask cum_seq_q _ max_q max_k _ custom_mask_type _ _ key_lengths window positions_first=True"},
     {"_cudnn_attention_forward", &kAttentionForward, "query key value mask cum_seq_q _ _ _ _ _ is_causal"},
     {"flash_attn::_flash_attn_forward", &kAttentionForward,
      "query key value _ _ is_causal window_left window_right positions_first=True bottom_right=True"},
     {"flash_attn_3::_flash_attn_forward", &kAttentionForward,
-     "query key value _ _ _ _ cum_seq_q _ _ _ key_lengths _ _ _ _ _ _ _ _ _ _ _ _ is_causal window_left window_right "
+     "query key value _ _ _ _ cum_seq_q _ _ _ key_lengths max_q max_k _ _ _ _ _ _ _ _ _ _ is_causal window_left "
+     "window_right "
      "chunk positions_first=True bottom_right=True"},
-    {"flash_attn::_flash_attn_varlen_forward", &kAttentionForward, "query key value packed=True"},
+    {"flash_attn::_flash_attn_varlen_forward", &kAttentionForward,
+     "query key value cum_seq_q _ max_q max_k _ _ is_causal window_left window_right _ _ _ _ _ key_lengths "
+     "bottom_right=True"},
     // PyTorch has no names for these, which are in graphs built from a config.
     {"eaves::windowed_attention", &kAttentionForward, "query key value window_left window_right is_causal=False"},
     {"eaves::chunked_attention", &kAttentionForward, "query key value chunk_size is_causal=True"},
@@ -174,18 +199,21 @@ constexpr auto kAttentionRows = std::to_array<Row>({
     {"_scaled_dot_product_fused_attention_overrideable_backward", &kAttentionBackward,
      "grad query key value mask _ out _ _ _ _ _ _ is_causal"},
     {"_flash_attention_backward", &kAttentionBackward,
-     "grad query key value out _ cum_seq_q _ _ _ _ is_causal _ _ _ window_left window_right "
+     "grad query key value out _ cum_seq_q _ max_q max_k _ is_causal _ _ _ window_left window_right "
      "positions_first=True bottom_right=True"},
     {"_efficient_attention_backward", &kAttentionBackward,
-     "grad query key value mask out cum_seq_q _ _ _ _ _ _ _ custom_mask_type _ _ _ window positions_first=True"},
+     "grad query key value mask out cum_seq_q _ max_q max_k _ _ _ _ custom_mask_type _ _ _ window "
+     "positions_first=True"},
     {"_cudnn_attention_backward", &kAttentionBackward,
      "grad query key value out _ _ _ mask cum_seq_q _ _ _ _ is_causal"},
     {"flash_attn::_flash_attn_backward", &kAttentionBackward,
      "grad query key value out _ _ _ _ _ _ is_causal window_left window_right positions_first=True bottom_right=True"},
     {"flash_attn_3::_flash_attn_backward", &kAttentionBackward,
-     "grad query key value out _ cum_seq_q _ _ key_lengths _ _ _ _ _ _ is_causal window_left window_right "
+     "grad query key value out _ cum_seq_q _ _ key_lengths max_q max_k _ _ _ _ is_causal window_left window_right "
      "positions_first=True bottom_right=True"},
-    {"flash_attn::_flash_attn_varlen_backward", &kAttentionBackward, "grad query key value out packed=True"},
+    {"flash_attn::_flash_attn_varlen_backward", &kAttentionBackward,
+     "grad query key value out _ _ _ _ cum_seq_q _ max_q max_k _ _ is_causal window_left window_right "
+     "bottom_right=True"},
 });
 
 }  // namespace

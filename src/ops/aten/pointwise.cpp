@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "builder.h"
+#include "eaves/base/text.h"
 #include "pointwise.h"
 
 namespace eaves::ops {
@@ -195,6 +196,7 @@ constexpr Rule kRandom{Family::Pointwise, kMapText, random};
 constexpr Rule kReadOnly{Family::Pointwise, "reads each element once", read_only};
 constexpr std::string_view kCompiledText = "moves each of its tensors once; its arithmetic is unknown";
 constexpr Rule kCompiled{Family::Pointwise, kCompiledText, compiled};
+constexpr Rule kCompiledAttention{Family::Attention, kCompiledText, compiled, true};
 constexpr Rule kCompiledTemplate{Family::Contraction, kCompiledText, compiled, true};
 
 // A count is the operations in the textbook formula, where a comparison or an elementary function is one.
@@ -269,6 +271,7 @@ constexpr auto kPointwiseRows = std::to_array<Row>({
 });
 
 constexpr Row kCompiledRow{"", &kCompiled, ""};
+constexpr Row kCompiledAttentionRow{"", &kCompiledAttention, "template=True"};
 constexpr Row kCompiledTemplateRow{"", &kCompiledTemplate, "template=True"};
 
 }  // namespace
@@ -298,8 +301,11 @@ void make_whole_output(Builder& op) {
 }
 
 const Row* compiled_kernel_row(std::string_view name) {
-  if (!name.starts_with("triton_")) return nullptr;
-  return name.starts_with("triton_tem_") ? &kCompiledTemplateRow : &kCompiledRow;
+  if (!name.starts_with("triton_") && !name.starts_with("cpp_fused")) return nullptr;
+  const bool is_template = name.starts_with("triton_tem_");
+  if (name.starts_with("triton_flex_") || (is_template && contains(name, "flex_attention")))
+    return &kCompiledAttentionRow;
+  return is_template ? &kCompiledTemplateRow : &kCompiledRow;
 }
 
 std::span<const Row> pointwise_rows() { return kPointwiseRows; }

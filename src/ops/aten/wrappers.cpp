@@ -80,6 +80,7 @@ const Row* row_by_pattern(std::string_view name) {
   const auto starts = [name](std::string_view prefix) { return name.starts_with(prefix); };
   if (std::ranges::any_of(kCollectivePrefixes, starts)) return &kCollectiveRow;
   if (const Row* row = compiled_kernel_row(name)) return row;
+  if (const Row* row = transformer_engine_row(name)) return row;
   const bool detaches = name == "detach" || name == "detach_";  // Autograd records these without a namespace.
   return detaches || is_autograd_node(name) || std::ranges::any_of(kWrapperPrefixes, starts) ? &kWrapperRow : nullptr;
 }

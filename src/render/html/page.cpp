@@ -92,7 +92,12 @@ class Page final : public Writer {
     out_.open("ol", {{"class", "findings"}});
     for (const Item& item : items) {
       out_.open("li").open("p", {{"class", "gain"}}).element("b", {}, item.figure).text(item.detail).close();
-      out_.open("div").append(prose("p", "", item.text)).append(with_code("advice", item.advice)).close().close();
+      out_.open("div").append(prose("p", "", item.text)).append(with_code("advice", item.advice));
+      if (item.span) {
+        const std::string span = fmt::format("{},{}", item.span->first, item.span->second);
+        out_.element("a", {{"class", "focus"}, {"href", "#timeline"}, {"data-span", span}}, "Show on the timeline");
+      }
+      out_.close().close();
     }
     out_.close();
   }

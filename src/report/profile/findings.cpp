@@ -49,8 +49,11 @@ std::string signed_delay(Nanoseconds gain) {
 void findings_section(Writer& out, const Profile& profile) {
   std::vector<Item> fixes;
   std::vector<Item> headroom;
-  for (const Finding& finding : profile.findings)
-    (finding.headroom ? headroom : fixes).push_back(item_of(finding, profile.replay.recorded, !out.in_summary()));
+  for (const Finding& finding : profile.findings) {
+    Item& item = (finding.headroom ? headroom : fixes)
+                     .emplace_back(item_of(finding, profile.replay.recorded, !out.in_summary()));
+    if (finding.focus) item.span = {finding.focus->start, finding.focus->duration};
+  }
   if (fixes.empty() && !out.in_summary()) out.paragraph("No change was found that would gain 1% of a step.");
   const auto has_gain = [](const Finding& finding) { return finding.gain || finding.later_gain; };
   const auto count = std::ranges::count_if(profile.findings, has_gain);

@@ -126,6 +126,8 @@ void operator_keys(KeyVisitor& out, const OperatorRow& row) {
   out.added_later([&] {
     out.key("source", unless_empty(row.source),
             "The line of the user's code whose calls take most of its time, as `file:line`");
+    out.key("fused_operators", row.fused,
+            "The operators that went into a kernel of `torch.compile`, if `eaves profile` recorded it");
   });
 }
 
@@ -228,6 +230,15 @@ void device_memory_keys(KeyVisitor& out, const DeviceMemory& memory) {
             memory_point_keys);
 }
 
+void stage_keys(KeyVisitor& out, const PipelineStage& stage) {
+  out.record("profile.Stage",
+             "A stage of a pipeline. Times are for the mean step: the GPU's, or the CPU's with no GPU");
+  out.key("stage", stage.stage, "Its number, if the trace says");
+  out.key("micro_batches", stage.micro_batches, "The number of micro-batches in a step");
+  out.key("forward_us", us(stage.forward), "Its forward passes, without communication");
+  out.key("backward_us", us(stage.backward), "Its backward passes, without communication");
+}
+
 void collective_call_keys(KeyVisitor& out, const CollectiveCall& call) {
   out.record("profile.CollectiveCall", "One rank's part in a collective");
   out.key("collective", call.collective, "The collective's index in the profile's `collectives`");
@@ -240,6 +251,11 @@ void collective_call_keys(KeyVisitor& out, const CollectiveCall& call) {
   out.key("transfer_us", call.waiting ? std::optional(us(call.duration - *call.waiting)) : std::nullopt,
           "The rest of the duration");
   out.key("exposed_us", us(call.exposed), "The part of the duration that no computation hid");
+  out.added_later([&] {
+    out.key("peer", call.peer, "The rank at the other end of a send or a receive");
+    out.key("module", unless_empty(call.module), "The module whose weights or gradients FSDP2 moves with it");
+    out.key("prefetched", call.prefetched, "For a gather of FSDP2's, whether an earlier module asked for it");
+  });
 }
 
 void peak_keys(KeyVisitor& out, const Peak& peak) {
@@ -365,6 +381,11 @@ void rank_keys(KeyVisitor& out, const RankProfile& rank) {
   });
   out.table("memory", rank.memory, "Each device whose memory was recorded", device_memory_keys, kLong);
   out.table("collectives", rank.collectives, "The collectives that it took part in", collective_call_keys);
+  out.added_later([&] {
+    out.table("stages", rank.stages, "The stages of a pipeline that it runs", stage_keys);
+    out.key("bubble_us", us(pipeline_bubble(rank)),
+            "The time a step in which it only waits for the other end of a send or a receive");
+  });
   out.object("roofline", rank.roofline, "Its roofline", roofline_keys);
 }
 
@@ -402,6 +423,7 @@ void rank_tables(KeyVisitor& out, const RankProfile& rank) {
     out.csv("memory_curve", memory.curve, memory_point_keys);
   });
   out.csv("collective_calls", rank.collectives, collective_call_keys);
+  out.csv("stages", rank.stages, stage_keys);
   out.csv("roofs", std::span(&roofline, 1), roofline_keys);
   out.csv("peaks", roofline.ceilings.value_or(Ceilings()).peaks, peak_keys);
   if (roofline.step) out.csv("roofline", std::span(&*roofline.step, 1), roofline_point_keys);

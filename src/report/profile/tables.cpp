@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "eaves/analysis/recording_advice.h"
+#include "eaves/base/text.h"
 #include "sections.h"
 
 namespace eaves::report::profiled {
@@ -114,22 +115,25 @@ void operator_table(Writer& out, const Profile& profile, const std::vector<Opera
        {"FLOPs", Holds::Number, "with the operators that it calls", by_shape ? Shown::InDetailIfRoom : Shown::InDetail},
        {"matmul rate", Holds::Number, {}, out.in_summary() ? Shown::Always : Shown::IfRoom},
        {"source", Holds::Name, rank.sources.rows.empty() ? "" : "the line whose calls take most of its time",
-        Shown::IfRoom}}};
+        Shown::IfRoom},
+       {"made from", Holds::Name, {}, Shown::InDetailIfRoom}}};
   for (const OperatorRow* row : shown) {
     const CpuGpu self = row->step_self;
-    table.rows.push_back({{row->name},
-                          {row->shapes},
-                          per_step.calls(row->calls),
-                          share_cell(fraction_of(self.on(on_gpu), whole)),
-                          time_cell(self.gpu),
-                          per_step.time(row->total.gpu),
-                          time_cell(self.cpu),
-                          per_step.time(row->total.cpu),
-                          differs ? per_step.time(row->self.on(on_gpu)) : Cell{},
-                          per_step.time(row->backward.on(on_gpu)),
-                          any_work ? per_step.flops(row->work.flops) : Cell{},
-                          by_shape ? Cell{} : matrix_rate_cell(*row, on_gpu),
-                          {row->source}});
+    table.rows.push_back(
+        {{row->name},
+         {row->shapes},
+         per_step.calls(row->calls),
+         share_cell(fraction_of(self.on(on_gpu), whole)),
+         time_cell(self.gpu),
+         per_step.time(row->total.gpu),
+         time_cell(self.cpu),
+         per_step.time(row->total.cpu),
+         differs ? per_step.time(row->self.on(on_gpu)) : Cell{},
+         per_step.time(row->backward.on(on_gpu)),
+         any_work ? per_step.flops(row->work.flops) : Cell{},
+         by_shape ? Cell{} : matrix_rate_cell(*row, on_gpu),
+         {row->source},
+         {joined(row->fused, " ", [](std::string_view name) { return name.substr(name.rfind(':') + 1); })}});
   }
   close_table(out, table, all.size(), plural, profile);
   if (out.in_summary() && of_sum)
@@ -161,6 +165,29 @@ Cell bus_bandwidth_cell(const Collective& collective) {
   if (collective.bus_bytes_per_second > 0 && (!collective.transfer || collective.ranks_seen < collective.group_size))
     cell.text.insert(0, "≥ ");
   return cell;
+}
+
+void pipeline_table(Writer& out, const Profile& profile) {
+  Table table{{{"Pipeline, a step", Holds::Text},
+               {"stage"},
+               {"micro-batches"},
+               {"forward"},
+               {"backward"},
+               {"bubble", Holds::Number, "the time in which the rank only waits for another stage"}}};
+  std::size_t count = 0;
+  for (const RankProfile& rank : profile.ranks) {
+    for (const PipelineStage& stage : rank.stages) {
+      if (++count > out.limit()) continue;
+      table.rows.push_back({{fmt::format("rank {}", rank.rank)},
+                            stage.stage ? count_cell(stage.stage) : Cell{},
+                            count_cell(stage.micro_batches),
+                            time_cell(stage.forward),
+                            time_cell(stage.backward),
+                            &stage == rank.stages.data() ? time_cell(pipeline_bubble(rank)) : Cell{}});
+    }
+  }
+  if (!table.rows.empty()) out.table(table);
+  out.left_out(out.limit(), count, "stages", kRestInCsv);
 }
 
 }  // namespace
@@ -254,6 +281,7 @@ void collectives_section(Writer& out, const Profile& profile) {
   if (profile.collectives.empty()) return out.absent(out.on_page() ? "" : "The trace has no collectives.");
   out.fact(out.in_summary() ? "Comm" : "", collectives_sentence(profile));
   if (out.in_summary()) return;
+  pipeline_table(out, profile);
   // With one rank, the sentence says why the two are unknown.
   const bool several = profile.ranks.size() > 1;
   const auto split_cell = [&](std::optional<Nanoseconds> time) { return time || several ? time_cell(time) : Cell{}; };

@@ -80,6 +80,21 @@ char detail_letter(const char* key) {
     case 'O': return is(key, "Out msg nelems") ? kOutputElements : '\0';
     case 'G': return is(key, "Group size") ? kGroupSize : '\0';
     case 'd': return is(key, "dtype") ? kDType : '\0';
+    case 'k':
+      if (is(key, "kernel")) return kKernel;
+      if (is(key, "kernel_flop")) return kInductorFlops;
+      return is(key, "kernel_num_gb") ? kInductorGigabytes : '\0';
+    case 'f':
+      if (is(key, "fused flops")) return kFlops;
+      return is(key, "fused operators") ? kFusedOperators : '\0';
+    case 'c': return is(key, "compulsory bytes") ? kBytes : '\0';
+    case 'm': return is(key, "matrix flops") ? kMatrixFlops : '\0';
+    case 'r':
+      if (is(key, "registers per thread")) return kRegisters;
+      return is(key, "recomputed flops") ? kRecomputedFlops : '\0';
+    case 'g': return is(key, "grid") ? kGrid : '\0';
+    case 'b': return is(key, "block") ? kBlock : '\0';
+    case 'e': return is(key, "est. achieved occupancy %") ? kOccupancy : '\0';
     case 'P':
       if (is(key, "Process Group Name")) return kGroupName;
       return is(key, "Process Group Ranks") ? kGroupRanks : '\0';
@@ -156,6 +171,7 @@ class BatchParser::State {
   Batch batch;
   Vocabulary vocabulary;
   bool uses_short_cut = true;
+  bool keeps_launch_configs = false;
 
  private:
   void clear_batch() {
@@ -239,6 +255,7 @@ class BatchParser::State {
   }
 
   void add_detail(char letter, std::string_view json) {
+    if (letter < 'a' && !keeps_launch_configs) return;
     details_ += {details_.empty() ? '{' : ',', '"', letter, '"', ':'};
     details_ += json;
   }
@@ -297,6 +314,7 @@ class BatchParser::State {
 };
 
 BatchParser::BatchParser(bool short_cut) : state_(std::make_unique<State>()) { state_->uses_short_cut = short_cut; }
+void BatchParser::keep_launch_configs() { state_->keeps_launch_configs = true; }
 BatchParser::~BatchParser() = default;
 bool BatchParser::parse(std::string_view json) { return state_->parse(json); }
 const Batch& BatchParser::batch() const { return state_->batch; }

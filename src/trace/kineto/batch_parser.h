@@ -48,6 +48,8 @@ class BatchParser {
   BatchParser(const BatchParser&) = delete;
   BatchParser& operator=(const BatchParser&) = delete;
 
+  void keep_launch_configs();
+
   /// Returns false unless `json`, followed by kParserPadding blanks, is a wholly valid array of objects. Throws Error
   /// past a limit.
   bool parse(std::string_view json);

@@ -10,6 +10,7 @@
 #include "eaves/base/parallel.h"
 #include "eaves/trace/reader.h"
 #include "gpu_events.h"
+#include "messages.h"
 #include "sorting.h"
 
 namespace eaves::trace {
@@ -43,6 +44,7 @@ StringId Builder::name_of(StringId local, const Vocabulary& vocabulary, Translat
     NameUse use{Use::Event, next};
     if (name.starts_with("ProfilerStep#")) use.use = Use::Step;
     if (name.starts_with("eaves.census#")) use.use = Use::Census;
+    if (is_gloo_message(name)) use.use = Use::Message;
     if (name.starts_with(kModulePrefix)) use = {Use::Module, trace_.names.intern(name.substr(kModulePrefix.size()))};
     uses_.push_back(use);
   }
@@ -93,6 +95,7 @@ void Builder::add_host(const HostEvent& event) {
     case Use::Step: trace_.steps.push_back(range); break;
     case Use::Module: trace_.modules.push_back(range); break;
     case Use::Census: trace_.censuses.push_back(range); break;
+    case Use::Message: messages_.push_back(event); break;
     case Use::Event:
       ThreadEvents& thread = threads_[event.thread];
       (event.kind == HostKind::Runtime ? thread.runtime : thread.operators).push_back(event);
@@ -104,6 +107,7 @@ void Builder::each_host_table(auto visit) {
     visit(thread.operators);
     visit(thread.runtime);
   }
+  visit(messages_);
   visit(trace_.steps);
   visit(trace_.modules);
 }
@@ -152,6 +156,7 @@ std::size_t Builder::count_processes() const {
 Trace Builder::finish(Mixture& mixture, int cores) && {
   if (earliest_ < kNearZero) drop_events_without_time();
   if (recording_end_ > 0 && latest_host_end_ - recording_end_ > kHostOverrun) clip_to_recording();
+  add_message_waits(messages_, threads_, trace_);
   mixture.processes = count_processes();
   trace_.thread_count = threads_.size();
   parallel_for(2, cores, [&](std::size_t table) {

@@ -34,7 +34,7 @@ class Builder {
   Trace finish(Mixture& mixture, int cores) &&;
 
  private:
-  enum class Use : std::uint8_t { Event, Step, Module, Census };
+  enum class Use : std::uint8_t { Event, Step, Module, Census, Message };
   struct NameUse {
     Use use = Use::Event;
     StringId label = 0;
@@ -50,6 +50,7 @@ class Builder {
 
   Trace trace_;
   StringPool thread_keys_;
+  Column<HostEvent> messages_;
   std::vector<ThreadEvents> threads_;
   std::vector<NameUse> uses_;
   Nanoseconds recording_end_ = 0;

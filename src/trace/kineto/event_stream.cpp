@@ -69,6 +69,7 @@ class EventStream {
  private:
   void work() {
     Worker worker;
+    if (options_.launch_configs) worker.parser.keep_launch_configs();
     for (;;) {
       std::exception_ptr read_failure;
       std::exception_ptr parse_failure;

@@ -168,6 +168,7 @@ Trace read_kineto(Source& source, const ReadOptions& options) {
   check_for_content(trace, end, members.contains("schemaVersion"));
   check_for_two_writers(trace, mixture, end, options.salvage);
   trace.header = decode_header([&](const std::string& key) { return member_of(members, key); });
+  trace.header.captures = std::move(members["graphCaptures"]);
   reconcile_device_numbers(trace);
   return trace;
 }

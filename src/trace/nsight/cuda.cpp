@@ -8,6 +8,7 @@
 #include <span>
 #include <tuple>
 
+#include "detail_keys.h"
 #include "eaves/base/text.h"
 #include "processes.h"
 
@@ -28,12 +29,12 @@ std::int64_t stream_in(const Statement& row, int column) {
   return count_in(row, column, std::numeric_limits<std::int32_t>::max());
 }
 
-/// `describe` fills in the event from the row's columns 6 to 9, which are `own`.
-void read_gpu_table(Processes& processes, const std::string& kind, const std::array<std::string_view, 4>& own,
+/// `describe` fills in the event from the row's columns from 6 on, which are `own`.
+void read_gpu_table(Processes& processes, const std::string& kind, const std::array<std::string_view, 8>& own,
                     const auto& describe) {
-  Statement row = processes.tables().rows(
-      "CUPTI_ACTIVITY_KIND_" + kind,
-      {"start", "end", "globalPid", "deviceId", "streamId", "correlationId", own[0], own[1], own[2], own[3]});
+  Statement row = processes.tables().rows("CUPTI_ACTIVITY_KIND_" + kind,
+                                          {"start", "end", "globalPid", "deviceId", "streamId", "correlationId", own[0],
+                                           own[1], own[2], own[3], own[4], own[5], own[6], own[7]});
   while (row.next()) {
     Process& process = processes.of(row.integer(2));
     const auto span = span_of(row);
@@ -65,9 +66,20 @@ std::string copy_name(const Statement& row) {
                      word_for(kPlaces, row.integer(9)));
 }
 
-void read_gpu_events(Processes& processes) {
-  read_gpu_table(processes, "KERNEL", {"demangledName"}, [&](const Statement& row, Process& process, GpuEvent& event) {
+std::string launch_config(const Statement& row) {
+  using namespace detail_key;
+  const auto at = [&](int column) { return row.integer(column).value_or(0); };
+  return fmt::format(R"({{"{}":[{},{},{}],"{}":[{},{},{}],"{}":{}}})", kGrid, at(7), at(8), at(9), kBlock, at(10),
+                     at(11), at(12), kRegisters, at(13));
+}
+
+void read_gpu_events(Processes& processes, bool launch_configs) {
+  std::array<std::string_view, 8> columns{"demangledName"};
+  if (launch_configs)
+    columns = {columns[0], "gridX", "gridY", "gridZ", "blockX", "blockY", "blockZ", "registersPerThread"};
+  read_gpu_table(processes, "KERNEL", columns, [&](const Statement& row, Process& process, GpuEvent& event) {
     event.name = processes.name_of(process, row.integer(6), std::identity());
+    if (launch_configs && row.integer(7)) event.details = process.trace.details.intern(launch_config(row));
   });
   read_gpu_table(processes, "MEMCPY", {"bytes", "copyKind", "srcKind", "dstKind"},
                  [](const Statement& row, Process& process, GpuEvent& event) {
@@ -173,8 +185,8 @@ void read_gpus(Processes& processes) {
 
 }  // namespace
 
-void read_cuda(Processes& processes) {
-  read_gpu_events(processes);
+void read_cuda(Processes& processes, bool launch_configs) {
+  read_gpu_events(processes, launch_configs);
   read_calls(processes);
   read_waits(processes);
   read_gpus(processes);

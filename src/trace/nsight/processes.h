@@ -61,7 +61,7 @@ class Processes {
 std::optional<std::pair<Nanoseconds, Nanoseconds>> span_of(const Statement& row);
 
 // Each is in the file of its subject.
-void read_cuda(Processes& processes);
+void read_cuda(Processes& processes, bool launch_configs);
 void read_nvtx(Processes& processes);
 /// These need a trace whose events are nested and linked.
 void interpret_nvtx(Process& process);

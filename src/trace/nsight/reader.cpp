@@ -67,7 +67,7 @@ std::vector<Trace> read_export(Source& source, const ReadOptions& options) {
   std::optional<TemporaryFolder> folder;
   Export tables(source.file().empty() ? spooled(source, folder.emplace()) : source.file());
   Processes processes(tables, options.max_events);
-  read_cuda(processes);
+  read_cuda(processes, options.launch_configs);
   read_nvtx(processes);
   Statement session = tables.rows("TARGET_INFO_SESSION_START_TIME", {"utcEpochNs"});
   const Nanoseconds base_time =

@@ -24,6 +24,8 @@ SPELLINGS = {
     "scale_b": "scales qScale qScaleAndZeros",
     "mask": "attn_mask attn_bias bias",
     "cum_seq_q": "cu_seqlens_q",
+    "max_q": "max_seqlen_q",
+    "max_k": "max_seqlen_k",
     "window": "window_size",
     "window_left": "window_size_left",
     "window_right": "window_size_right",

@@ -3,18 +3,12 @@
 from __future__ import annotations
 
 import bisect
-import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from ..host_events import host_event
 from ..trace_file import CENSUS, CLOCK, MODULE, STEP
 
-# The profiler does not escape names.
-_HOST_EVENT = re.compile(
-    rb'"cat"\s*:\s*"(cpu_op|user_annotation|\w+_runtime|\w+_driver)"\s*,\s*"name"\s*:\s*"(.*?)"\s*,\s*'
-    rb'"pid"\s*:\s*(-?\d+)\s*,\s*"tid"\s*:\s*(-?\d+)\s*,\s*"ts"\s*:\s*([\d.]+)\s*,\s*"dur"\s*:\s*([\d.]+)',
-    re.DOTALL,
-)
 _CENSUS, _CLOCK, _MODULE, _STEP = (prefix.encode() for prefix in (CENSUS, CLOCK, MODULE, STEP))
 
 
@@ -26,12 +20,6 @@ class Anchor(NamedTuple):
     name: bytes
 
 
-def _ns(microseconds: bytes) -> int:
-    """A float has too few digits."""
-    whole, _, fraction = microseconds.partition(b".")
-    return int(whole + fraction[:3].ljust(3, b"0"))
-
-
 class JobThread:
     """The thread that ran the steps."""
 
@@ -41,12 +29,10 @@ class JobThread:
         self.clock_marks: dict[int, tuple[int, int]] = {}
         threads: dict[bytes, list[Anchor]] = {}
         for event in events:
-            found = _HOST_EVENT.search(event)
+            found = host_event(event)
             if found is None:
                 continue
-            category, name, pid, tid, time, duration = found.groups()
-            start = _ns(time)
-            end = start + _ns(duration)
+            category, name, pid, tid, start, end, _ = found
             if name.startswith(_CLOCK):
                 self.pid, self.tid = pid, tid
                 self.clock_marks[int(name[len(_CLOCK) :])] = (start, end)

@@ -69,11 +69,15 @@ class UserCode:
                     self._package = installed[0]
 
     def holds(self, frame: FrameType) -> bool:
-        filename = frame.f_code.co_filename
+        return _module(frame).partition(".")[0] not in _NEVER_THE_USERS and self._holds(frame.f_code.co_filename)
+
+    def holds_file(self, filename: str) -> bool:
+        packages = (getattr(sys.modules.get(name), "__file__", None) for name in _NEVER_THE_USERS)
+        return self._holds(filename) and not any(_inside(filename, os.path.dirname(each)) for each in packages if each)
+
+    def _holds(self, filename: str) -> bool:
         if filename.startswith("<"):
             return filename.startswith(_TYPED_IN) or (filename == "<string>" and sys.argv[:1] == ["-c"])
-        if _module(frame).partition(".")[0] in _NEVER_THE_USERS:
-            return False
         if installed := _INSTALLED_PACKAGE.match(filename):
             return installed[0] == self._package
         # The commands that pip installs have no suffix.

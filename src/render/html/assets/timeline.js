@@ -8,10 +8,12 @@ function formatTime(nanoseconds, digits = 3) {
 class Timeline {
   static ROW = 19;
   static SHORTEST_VIEW = 200;  // Nanoseconds.
+  static MOST_ARROWS = 60;     // Of each sort. With more in view, only a chosen span has them.
 
   constructor(figure) {
     const items = (list) => [...figure.querySelectorAll(`.${list} li`)];
     this.svg = figure.querySelector('svg');
+    this.totals = figure.querySelector('.totals');
     this.search = figure.querySelector('input');
     this.duration = Math.max(1, Number(figure.dataset.duration));
     this.names = items('names').map((item) => item.textContent);
@@ -20,12 +22,17 @@ class Timeline {
     this.tracks = items('tracks').map((item) => {
       const rows = [];
       let start = 0;
-      for (const fields of item.dataset.spans.trim().split(' ')) {
-        const [gap, duration, depth, line, name] = fields.split(',').map(Number);
-        (rows[depth] ??= []).push({start: start += gap, duration, line, name});
+      for (const fields of item.dataset.spans.split(' ').filter(Boolean)) {
+        const [gap, duration, depth, line, name, note = 0, ...rest] = fields.split(',').map(Number);
+        const span = {start: start += gap, duration, line, name, note, arrows: []};
+        while (rest.length) {
+          const [track, from, lead, toEnd] = rest.splice(0, 4);
+          span.arrows.push({track, depth: from, time: start - lead, toEnd});
+        }
+        (rows[depth] ??= []).push(span);
         this.used.add(line);
       }
-      return {name: item.textContent, rows: rows.filter(Boolean)};
+      return {name: item.textContent, rows: rows.filter(Boolean), depths: Object.keys(rows).map(Number)};
     });
     this.ruler = document.createElement('canvas').getContext('2d');
     this.ruler.font = `12px ${getComputedStyle(this.svg).fontFamily}`;
@@ -48,6 +55,8 @@ class Timeline {
   }
 
   pan(pixels) { this.view(this.from + pixels / this.width * this.length, this.length); }
+
+  timeAt(share) { return Math.max(0, Math.min(this.duration, this.from + share * this.length)); }
 
   pixel(time) { return Math.max(0, Math.min(this.width, (time - this.from) / this.length * this.width)); }
 
@@ -116,7 +125,8 @@ class Timeline {
     const name = this.names[span.name];
     const colour = this.lines[span.line]?.colour ?? 'phase';
     const width = right - left;
-    const tip = `${name}\nlasts\t${formatTime(span.duration)}\nstarts at\t${formatTime(span.start, 6)}`;
+    const tip = `${name}\nlasts\t${formatTime(span.duration)}\nstarts at\t${formatTime(span.start, 6)}` +
+        this.names[span.note].replaceAll('; ', '\n').replaceAll(': ', '\t').replace(/^./, '\n$&');
     const node = this.add('rect', {
       class: `span ${colour}${match ? '' : ' faded'}`,
       x: left.toFixed(2), y, width: (width > 4 ? width - 1 : Math.max(width, 1)).toFixed(2), height: Timeline.ROW - 1,
@@ -125,6 +135,61 @@ class Timeline {
     node.span = span;
     const label = width > 30 && match && this.shorten(name.replace(/^(aten::|autograd: )/, ''), width - 8);
     if (label) this.add('text', {class: `on ${colour}`, x: (left + 4).toFixed(2), y: y + 13}, label);
+  }
+
+  // Whether the arrow belongs to the chosen span, or starts inside it.
+  isChosen({arrow, span}) {
+    const {chosen} = this;
+    return chosen && (span === chosen || (arrow.time >= chosen.start && arrow.time <= chosen.start + chosen.duration &&
+                                          this.tracks[arrow.track].rows.some((row) => row.includes(chosen))));
+  }
+
+  drawArrows() {
+    const middle = (track, row) => track.top + (row + 0.5) * Timeline.ROW;
+    const inView = (time) => time >= this.from && time <= this.from + this.length;
+    const all = this.tracks.flatMap((track) => track.rows.flatMap((row, depth) => row.flatMap((span) => span.arrows.map(
+        (arrow) => ({arrow, span, y: middle(track, depth), end: span.start + arrow.toEnd * span.duration})))));
+    for (const toEnd of [0, 1]) {
+      const seen = all.filter(({arrow, end}) => arrow.toEnd === toEnd && (inView(end) || inView(arrow.time)));
+      const few = !this.chosen && seen.length <= Timeline.MOST_ARROWS;
+      for (const {arrow, y, end} of few ? seen : seen.filter((each) => this.isChosen(each))) {
+        const source = this.tracks[arrow.track];
+        const row = Math.max(0, source.depths.findLastIndex((depth) => depth <= arrow.depth));
+        const [x0, x1] = [arrow.time, end].map((time) => (time - this.from) / this.length * this.width);
+        const angle = Math.atan2(y - middle(source, row), x1 - x0);
+        const barb = (turn) => `M${x1} ${y}l${-6 * Math.cos(angle + turn)} ${-6 * Math.sin(angle + turn)}`;
+        this.add('path', {class: 'arrow', d: `M${x0} ${middle(source, row)}L${x1} ${y}${barb(0.45)}${barb(-0.45)}`});
+      }
+    }
+  }
+
+  // Marks the time between two points, and lists what each track does in it, without the spans' children.
+  select(...ends) {
+    this.selection = ends.length ? ends.sort((a, b) => a - b) : null;
+    this.totals.replaceChildren();
+    this.pan(0);
+    if (!this.selection) return;
+    const [from, to] = this.selection;
+    const inside = (span) => Math.max(0, Math.min(to, span.start + span.duration) - Math.max(from, span.start));
+    make(this.totals, 'p', `${formatTime(to - from)} from ${formatTime(from, 6)}, by self time of the spans drawn:`);
+    const list = make(this.totals, 'dl');
+    for (const {name, rows} of this.tracks) {
+      const sums = new Map();
+      const add = (span, time) => sums.set(span.name, (sums.get(span.name) ?? 0) + time);
+      rows.forEach((row, depth) => {
+        let at = 0;
+        for (const span of row.filter(inside)) {
+          add(span, inside(span));
+          const above = rows[depth - 1] ?? [];
+          while (at < above.length && above[at].start + above[at].duration <= span.start) ++at;
+          if (above[at]?.start <= span.start) add(above[at], -inside(span));
+        }
+      });
+      const largest = [...sums].filter(([, time]) => time > 0).sort((a, b) => b[1] - a[1]).slice(0, 4);
+      if (!largest.length) continue;
+      make(list, 'dt', name);
+      make(list, 'dd', largest.map(([each, time]) => `${this.names[each]} ${formatTime(time)}`).join(' · '));
+    }
   }
 
   draw() {
@@ -139,10 +204,16 @@ class Timeline {
     this.drawAxis(top, this.tracks.reduce((sum, track) => sum + heightOf(track), y));
     for (const track of this.tracks) {
       this.add('text', {class: 'key halo', x: 2, y: y + 16}, this.shorten(track.name, this.width - 4));
+      track.top = y + 22;
       track.rows.forEach((row, depth) => {
-        for (const block of this.blocksOf(row, matches)) this.drawBlock(block, y + 22 + depth * Timeline.ROW);
+        for (const block of this.blocksOf(row, matches)) this.drawBlock(block, track.top + depth * Timeline.ROW);
       });
       y += heightOf(track);
+    }
+    this.drawArrows();
+    if (this.selection) {
+      const [left, right] = this.selection.map((time) => this.pixel(time));
+      this.add('rect', {class: 'selection', x: left, y: top, width: Math.max(1, right - left), height: y - top});
     }
     this.svg.setAttribute('viewBox', `0 0 ${this.width} ${y + 2}`);
     this.svg.replaceChildren(this.drawing);
@@ -157,6 +228,16 @@ for (const figure of document.querySelectorAll('figure.timeline')) {
   timeline.search.addEventListener('input', () => timeline.pan(0));
   for (const button of figure.querySelectorAll('[data-zoom]')) {
     button.addEventListener('click', () => timeline.zoom(Number(button.dataset.zoom)));
+  }
+
+  for (const link of document.querySelectorAll('a[data-span]')) {
+    link.addEventListener('click', () => {
+      const [start, duration] = link.dataset.span.split(',');
+      // Clocks that count from the epoch have more digits than a Number holds.
+      const [from, length] = [Number(BigInt(start) - BigInt(figure.dataset.origin)), Number(duration)];
+      timeline.view(from - length, 3 * length);
+      timeline.select(from, from + length);
+    });
   }
 
   svg.addEventListener('wheel', (event) => {
@@ -184,10 +265,21 @@ for (const figure of document.querySelectorAll('figure.timeline')) {
     else timeline.pan(pixels);
   });
 
-  // One pointer pans; two pinch.
+  // One pointer pans, or selects a range with Shift held; two pinch.
   const held = new Map();
-  svg.addEventListener('pointerdown', (event) => held.set(event.pointerId, event.clientX));
-  for (const name of ['pointerup', 'pointercancel']) addEventListener(name, (event) => held.delete(event.pointerId));
+  let press = null;
+  svg.addEventListener('pointerdown', ({pointerId, clientX, shiftKey, target}) => {
+    held.set(pointerId, clientX);
+    press = {x: clientX, selects: shiftKey, time: timeline.timeAt(shareAt(clientX)), span: target.span};
+  });
+  for (const name of ['pointerup', 'pointercancel']) {
+    addEventListener(name, ({pointerId, clientX}) => {
+      if (!held.delete(pointerId) || name !== 'pointerup' || Math.abs(clientX - press.x) > 3) return;
+      const changes = timeline.selection || press.span !== timeline.chosen;
+      timeline.chosen = press.span;
+      if (changes) timeline.select();
+    });
+  }
   addEventListener('pointermove', ({pointerId, clientX}) => {
     const before = held.get(pointerId);
     if (before === undefined) return;
@@ -195,7 +287,8 @@ for (const figure of document.querySelectorAll('figure.timeline')) {
     svg.setPointerCapture(pointerId);  // The span under the pointer is about to be replaced.
     const other = [...held].find(([id]) => id !== pointerId)?.[1];
     const apart = (x) => Math.max(20, Math.abs(x - other));
-    if (other === undefined) timeline.pan(before - clientX);
+    if (press.selects) timeline.select(press.time, timeline.timeAt(shareAt(clientX)));
+    else if (other === undefined) timeline.pan(before - clientX);
     else timeline.zoom(apart(before) / apart(clientX), shareAt(other));
   });
 }
