@@ -102,8 +102,8 @@ std::pair<double, double> counted_bytes(const Cluster& cluster, const Axes& axes
     const std::size_t size = group.size();
     for (std::size_t from = 0; from < size; ++from) {
       for (std::size_t step = 1; step < size; ++step) {
-        const int node = group[from] / cluster.per_node;
-        const int other = group[(from + (exchange ? step : 1)) % size] / cluster.per_node;
+        const int node = group[from] / linked_devices(cluster);
+        const int other = group[(from + (exchange ? step : 1)) % size] / linked_devices(cluster);
         (node == other ? staying : leaving[node]) += 1.0 / static_cast<double>(size);
       }
     }

@@ -127,6 +127,7 @@ TEST(Cost, OldConvolutionsAreInferredFromTheirOutput) {
 TEST(Cost, AttentionInBothLayouts) {
   // 6 query heads share 2 key heads; 10 queries, 20 keys, width 8.
   const std::string heads = "bf16(1,6,10,8) bf16(1,2,20,8) bf16(1,2,20,8) ";
+  const std::string packed = "bf16(10,6,8) bf16(20,2,8) bf16(20,2,8) ";
   const std::string positions = "bf16(1,10,6,8) bf16(1,20,2,8) bf16(1,20,2,8) ";
   const std::string backward = "bf16(1,6,10,8) " + heads;
   constexpr int kFlops = 4 * 6 * 10 * 20 * 8;
@@ -145,8 +146,14 @@ TEST(Cost, AttentionInBothLayouts) {
          // Not recorded: whether it is causal, and the lengths of packed sequences.
          {"_scaled_dot_product_flash_attention", heads + "_ _ _ _", kUnknown, kBytes},
          {"_flash_attention_forward", positions + "_ _ 10 20 0. True False _ _ _ int32(1)", kUnknown, kBytes},
-         {"_flash_attention_forward", "bf16(10,6,8) bf16(20,2,8) bf16(20,2,8) int32(3) int32(3) 5 10 0. False",
-          kUnknown, kBytes}});
+         {"_flash_attention_forward", "bf16(10,6,8) bf16(20,2,8) bf16(20,2,8) int32(3) int32(3) 6 10 0. False",
+          kUnknown, kBytes},
+         // Two sequences that are both as long as the longest, so each has a quarter of the pairs.
+         {"_flash_attention_forward", packed + "int32(3) int32(3) 5 10 0. False", kFlops / 2, kBytes},
+         {"flash_attn::_flash_attn_varlen_forward", packed + "int32(3) int32(3) 5 10 0. 1. True -1 -1", kFlops * 3 / 8,
+          kBytes},
+         {"flash_attn_3::_flash_attn_forward",
+          packed + "_ _ _ _ int32(3) int32(3) _ _ _ 5 10 _ _ _ _ _ _ _ _ _ _ False -1 -1 0", kFlops / 2, kBytes}});
 }
 
 TEST(Cost, FusedAttentionRecomputesItsScores) {

@@ -384,6 +384,8 @@ class Operator(Record):
     bytes: int | None
     #: The line of the user's code whose calls take most of its time, as `file:line`.
     source: Omittable[str]
+    #: The operators that went into a kernel of `torch.compile`, if `eaves profile` recorded it.
+    fused_operators: Omittable[list[str]]
 
 
 class Kernel(Record):
@@ -560,6 +562,25 @@ class CollectiveCall(Record):
     transfer_us: float | None
     #: The part of the duration that no computation hid.
     exposed_us: float
+    #: The rank at the other end of a send or a receive.
+    peer: Omittable[int]
+    #: The module whose weights or gradients FSDP2 moves with it.
+    module: Omittable[str]
+    #: For a gather of FSDP2's, whether an earlier module asked for it.
+    prefetched: Omittable[bool]
+
+
+class Stage(Record):
+    """A stage of a pipeline. Times are for the mean step: the GPU's, or the CPU's with no GPU."""
+
+    #: Its number, if the trace says.
+    stage: int | None
+    #: The number of micro-batches in a step.
+    micro_batches: int
+    #: Its forward passes, without communication.
+    forward_us: float
+    #: Its backward passes, without communication.
+    backward_us: float
 
 
 class Peak(Record):
@@ -716,6 +737,10 @@ class Rank(Record):
     memory: Table[DeviceMemory]
     #: The collectives that it took part in.
     collectives: Table[CollectiveCall]
+    #: The stages of a pipeline that it runs.
+    stages: Omittable[Table[Stage]]
+    #: The time a step in which it only waits for the other end of a send or a receive.
+    bubble_us: Omittable[float]
     #: Its roofline.
     roofline: Roofline
 

@@ -16,7 +16,10 @@ Clocks::Clocks(const std::vector<RankProfile>& ranks, const std::vector<Members>
   }
   for (std::size_t rank = 0; rank < ranks.size(); ++rank) {
     std::vector<double> differences;
-    for (const auto& [own, reference] : shared[rank]) differences.push_back(end(own) - end(reference));
+    for (const auto& [own, reference] : shared[rank]) {
+      // A rank may wait for a message long after it has come.
+      if (!own.call->peer) differences.push_back(end(own) - end(reference));
+    }
     if (differences.empty()) continue;
     const double skew = low_median(differences);
     for (double& difference : differences) difference = std::abs(difference - skew);
@@ -24,8 +27,8 @@ Clocks::Clocks(const std::vector<RankProfile>& ranks, const std::vector<Members>
     // A busy CPU can end a few calls late by about as much. Taking that for skew would part calls that overlap.
     const auto all_overlap = [&](double shift) {
       return std::ranges::all_of(shared[rank], [&](const auto& pair) {
-        return end(pair.first) - shift + kClockSlack >= start(pair.second) &&
-               end(pair.second) + kClockSlack >= start(pair.first) - shift;
+        return end(pair.first) - shift + kClockSlack >= arrival(pair.second) &&
+               end(pair.second) + kClockSlack >= arrival(pair.first) - shift;
       });
     };
     if (all_overlap(skew) || !all_overlap(0)) offsets_[rank] -= skew;

@@ -30,6 +30,17 @@ std::set<Channel> possible_receivers(const RankProfile& sender, const Channel& c
   return found;
 }
 
+void join_ends(const std::vector<RankProfile>& ranks, Members& one, Members& other) {
+  one.push_back(std::exchange(other, {}).front());
+  std::ranges::sort(one, {}, &Member::rank);
+  for (const std::size_t end : {0U, 1U}) {
+    one[end].call->peer = ranks[one[1 - end].rank].rank;
+    one[end].call->group_size = 2;
+  }
+}
+
+}  // namespace
+
 /// Messages between two ranks arrive in the order in which they were sent.
 void pair_by_peer(const std::vector<RankProfile>& ranks, std::vector<Members>& groups) {
   std::map<Channel, std::vector<Members*>> channels;
@@ -50,12 +61,12 @@ void pair_by_peer(const std::vector<RankProfile>& ranks, std::vector<Members>& g
         fitting.push_back(&received->second);
     }
     for (std::size_t at = 0; fitting.size() == 1 && at < sent.size(); ++at)
-      sent[at]->push_back(std::exchange(*(*fitting.front())[at], {}).front());
+      join_ends(ranks, *sent[at], *(*fitting.front())[at]);
   }
+  std::erase_if(groups, [](const Members& group) { return group.empty(); });
 }
 
-/// Where no peer is recorded, the two ends are the calls on different ranks that overlap and end closest together.
-void pair_by_time(std::vector<Members>& groups, const Clocks& clocks) {
+void pair_by_time(const std::vector<RankProfile>& ranks, const Clocks& clocks, std::vector<Members>& groups) {
   constexpr std::size_t kMostCandidates = 16;
   std::vector<Members*> messages;
   for (Members& group : groups) {
@@ -76,22 +87,9 @@ void pair_by_time(std::vector<Members>& groups, const Clocks& clocks) {
   std::ranges::sort(pairs);
   for (const auto& [distance, first, second] : pairs) {
     if (messages[first]->size() != 1 || messages[second]->size() != 1) continue;
-    messages[first]->push_back(messages[second]->front());
-    messages[second]->clear();
+    join_ends(ranks, *messages[first], *messages[second]);
   }
-}
-
-}  // namespace
-
-void pair_messages(const std::vector<RankProfile>& ranks, const Clocks& clocks, std::vector<Members>& groups) {
-  pair_by_peer(ranks, groups);
-  pair_by_time(groups, clocks);
   std::erase_if(groups, [](const Members& group) { return group.empty(); });
-  for (const Members& group : groups) {
-    if (group.size() != 2 || group[0].call->kind != "send_recv") continue;
-    group[0].call->peer = ranks[group[1].rank].rank;
-    group[1].call->peer = ranks[group[0].rank].rank;
-  }
 }
 
 }  // namespace eaves::analysis

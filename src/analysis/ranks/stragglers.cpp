@@ -144,8 +144,9 @@ void record_lateness(const Members& group, const Member& late, const Excess& exc
 
 void match_collectives(Profile& profile) {
   std::vector<Members> groups = group_calls(profile.ranks);
+  pair_by_peer(profile.ranks, groups);
   const Clocks clocks(profile.ranks, groups);
-  pair_messages(profile.ranks, clocks, groups);
+  pair_by_time(profile.ranks, clocks, groups);
   for (std::size_t rank = 0; rank < profile.ranks.size(); ++rank)
     profile.ranks[rank].aligned_start = std::llround(std::clamp(clocks.offset(rank), -4e18, 4e18));
   std::vector<Record> records(profile.ranks.size());
@@ -153,7 +154,7 @@ void match_collectives(Profile& profile) {
   for (const Members& group : groups) {
     const Member& late =
         *std::ranges::max_element(group, {}, [&](const Member& member) { return clocks.arrival(member); });
-    const bool split = group.size() > 1 && ran_together(group, late, clocks);
+    const bool split = group.size() > 1 && (late.call->peer || ran_together(group, late, clocks));
     // The root of a broadcast or a reduction may rightly finish before the others start.
     if (group.size() > 1 && !split && late.call->kind.starts_with("all_")) ++unmatched;
     for (const Member& member : group) {

@@ -159,7 +159,7 @@ void pieces(Builder& op) {
   const std::size_t axis = axis_of(required(op.integer("dim")), dims.size());
   require(op.in_graph());
   // Each piece is a whole number of runs, so parts that take a share of every run get a share of every piece.
-  std::int64_t run = 0;
+  std::int64_t run = op.graph_outputs().size() == 1 ? 1 : 0;  // `narrow` may start anywhere.
   for (const TensorSpec& output : op.graph_outputs())
     run = std::gcd(run, output.dims.size() == dims.size() ? output.dims[axis] : 1);
   const Product within = run > 1 ? Product{op.factor(run)} : Product{};

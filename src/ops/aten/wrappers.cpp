@@ -63,7 +63,7 @@ constexpr auto kCollectivePrefixes = std::to_array<std::string_view>(
 
 constexpr auto kWrapperPrefixes = std::to_array<std::string_view>(
     {"autograd::engine::", "torch::autograd::", "torch::distributed::reducer::", "torch.distributed.ddp.reducer::",
-     "Optimizer.", "ProfilerStep#", "Torch-Compiled Region", "TorchDynamo Cache Lookup",
+     "Optimizer.", "ProfilerStep#", "## Call CompiledFxGraph", "Torch-Compiled Region", "TorchDynamo Cache Lookup",
      "AOTDispatcher Runtime Wrapper", "Pregraph bytecode", "CompiledFunction", "CheckpointFunction", "PythonSubclass",
      "PythonDispatchMode", "inductor::accumulate_grad_"});
 

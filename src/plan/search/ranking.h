@@ -53,7 +53,8 @@ auto as_attached_if_possible(const TrainingJob& job, const auto& work) {
     return work(own);
   } catch (const UsageError& error) {
     own.attached = false;
-    if (contains(error.what(), "eaves.parallelize")) own.graph.notes.emplace_back(error.what());
+    const std::string why = error.what();
+    own.graph.notes.push_back(contains(why, "eaves.parallelize") ? why : "eaves.parallelize cannot run it: " + why);
     return work(own);
   }
 }

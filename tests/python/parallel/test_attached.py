@@ -14,8 +14,8 @@ HERE = Path(__file__).parent
 QUICK = ["decoder --dp 2", "decoder --zero 3", "decoder --tp 2", "decoder --cp 2", "decoder --pp 2", "classifier"]
 ON_TWO = [
     "resnet --dp 2",
-    "vit --tp 2 --sequence-parallel on",
-    "vit --cp 2",
+    "vit --tp 2 --sequence-parallel off",
+    "vit --zero 3 --recompute full",
     "llama --tp 2 --sequence-parallel off",
     "llama --pp 2",
     "llama --zero 2 --micro-batch 1",

@@ -70,7 +70,7 @@ def test_the_keywords_are_the_commands_flags(eaves, command):
     flags = set(re.findall(r"^  --([\w-]+)", eaves.run(command, "--help").stdout, re.MULTILINE))
     parameters = inspect.signature(getattr(library, command)).parameters.values()
     keywords = {each.name.replace("_", "-") for each in parameters if each.kind == each.KEYWORD_ONLY}
-    assert keywords == flags - {"json", "csv", "html", "show", "top", "problems"}
+    assert keywords == flags - {"json", "csv", "html", "show", "top", "problems", "events", "perfetto"}
 
 
 def test_a_profile_has_the_json_as_attributes(eaves, trace, monkeypatch):

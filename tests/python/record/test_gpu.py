@@ -128,3 +128,11 @@ def test_running_out_of_memory_is_explained_from_a_snapshot(eaves, launcher, tmp
     (failure,) = eaves.json("memory", tmp_path / "run/rank0.oom.pickle")["devices"][0]["failures"]
     assert failure["function"] == "run_out_of_memory"
     assert re.findall(r"history: (\w+)", done.stdout) == list(map(str, history))
+
+
+def test_a_capture_is_stored_with_the_replays_of_its_graph(eaves, launcher, tmp_path):
+    profile(eaves, tmp_path, STEP + LOOPS["whole step in a graph"], launcher=launcher)
+    trace = Trace(tmp_path)
+    captured = [event["name"] for event in trace.document["graphCaptures"]]
+    assert [captured.count(name) for name in ("CUDA graph 1", "aten::relu", "nn.Module: 0.1 (ReLU)")] == [1, 1, 1]
+    assert trace.per_step("CUDA graph 1") == [1, 1, 1]

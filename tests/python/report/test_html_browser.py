@@ -5,6 +5,7 @@ import math
 import shutil
 from xml.etree import ElementTree
 
+import gpu_job
 import pytest
 
 pytestmark = pytest.mark.slow
@@ -315,3 +316,40 @@ def test_a_plan_shows_its_strategies_and_its_links(show, page, arguments):
     check_layout(page)
     assert "batch" in page.locator("#strategy svg.wide text").all_text_contents()
     assert any("busy" in label for label in page.locator("#cluster svg.wide text").all_text_contents())
+
+
+def test_the_timeline_joins_ranks_and_totals_a_range(show, page, tmp_path):
+    (tmp_path / "job").mkdir()
+    folder = gpu_job.write_gpu_job(tmp_path / "job")
+    show("analyze", folder)
+    svg = page.locator("#timeline svg")
+    svg.scroll_into_view_if_needed()
+    settle(page)
+    sums = svg.locator('[data-tip^="ncclDevKernel_AllReduce"]')
+    early, late = (sums.nth(rank).bounding_box() for rank in (0, 1))
+    assert early["x"] + early["width"] == pytest.approx(late["x"] + late["width"], abs=2)
+    assert early["width"] > 1.8 * late["width"]
+    # Seven launches on each rank, and one from the late rank to the other.
+    assert svg.locator(".arrow").count() == 15
+    sums.first.click()
+    settle(page)
+    assert svg.locator(".arrow").count() == 2
+
+    product = svg.locator('[data-tip^="sgemm"]').first
+    product.hover()
+    assert "64 × 2 × 1" in page.locator("#tip").inner_text()  # noqa: RUF001
+    assert "25%" in page.locator("#tip").inner_text()
+    box = product.bounding_box()
+    page.keyboard.down("Shift")
+    page.mouse.move(box["x"] - 20, box["y"] + 5)
+    page.mouse.down()
+    page.mouse.move(box["x"] + box["width"] / 2, box["y"] + 5, steps=3)
+    page.mouse.up()
+    page.keyboard.up("Shift")
+    totals = page.locator('.totals dt:text("rank 0: gpu:0 stream 7") + dd').inner_text().split()
+    assert (totals[0], float(totals[1]), totals[2]) == ("sgemm", pytest.approx(4, abs=0.1), "ms")
+
+    page.locator("#findings li", has_text="waits").filter(has_text="input").get_by_text("Show on the").first.click()
+    settle(page)
+    assert "enumerate(DataLoader)" in page.locator(".totals").inner_text()
+    assert svg.locator(".selection").bounding_box()["width"] == pytest.approx(svg.bounding_box()["width"] / 3, abs=5)

@@ -56,7 +56,8 @@ class Rank:
         self.host += LAUNCH - 2
         self.gpu = max(self.gpu, self.host)
         event = {"ph": "X", "cat": "kernel", "name": kernel, "pid": 0, "tid": 7, "ts": self.gpu, "dur": duration}
-        self.events.append(event | {"args": link | {"device": 0, "stream": 7}})
+        config = {"grid": [64, 2, 1], "est. achieved occupancy %": 25}
+        self.events.append(event | {"args": link | config | {"device": 0, "stream": 7}})
         self.gpu += duration
 
     def backward(self, number):

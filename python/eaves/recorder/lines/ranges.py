@@ -28,10 +28,11 @@ def line_events(log: Log, events: Iterable[bytes], steps: int, secrets: Sequence
     covers = (
         [lead_in.over(thread.anchors(*step)) for step in thread.steps[:steps]] if steps else [lead_in.over_itself()]
     )
+    functions = list(log.functions)
 
     @functools.cache
     def name(number: int, line: int) -> str:
-        file, function = log.functions[number]
+        file, function = functions[number]
         return frame_name(file, line, function, secrets)
 
     @functools.cache

@@ -22,7 +22,7 @@ class Timeline {
     this.tracks = items('tracks').map((item) => {
       const rows = [];
       let start = 0;
-      for (const fields of item.dataset.spans.split(' ').filter(Boolean)) {
+      for (const fields of (item.dataset.spans ?? '').split(' ').filter(Boolean)) {
         const [gap, duration, depth, line, name, note = 0, ...rest] = fields.split(',').map(Number);
         const span = {start: start += gap, duration, line, name, note, arrows: []};
         while (rest.length) {
