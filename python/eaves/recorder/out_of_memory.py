@@ -30,7 +30,7 @@ class OutOfMemoryWatch:
     def _attach(self) -> None:
         """As CUDA starts. An error here would end the job."""
         with contextlib.suppress(Exception):
-            torch._C._cuda_attach_out_of_memory_observer(self._save)
+            torch._C._cuda_attach_out_of_memory_observer(self._save)  # type: ignore[attr-defined]
             if self._is_first_step:
                 self._record = torch.cuda.memory._record_memory_history
                 self._record("all", context="alloc", stacks="python", max_entries=MOST_ENTRIES)

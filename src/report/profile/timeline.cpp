@@ -12,7 +12,8 @@ namespace eaves::report::profiled {
 namespace {
 
 constexpr std::size_t kMostTracks = 24;  // Of one rank.
-constexpr std::size_t kMostTracksOfLaterRank = 3;
+constexpr std::size_t kMostTracksOfLaterRank = 4;
+constexpr int kRowsOfLaterRank = 2;
 constexpr std::size_t kMostDetailedRanks = 8;
 constexpr std::size_t kMostTimedRanks = 256;
 
@@ -63,7 +64,11 @@ class TimelineView {
       end_ = std::max(end_, origin + timeline.duration);
       const std::size_t limit = ranks_ == 0 ? kMostTracks : ranks_ < kMostDetailedRanks ? kMostTracksOfLaterRank : 0;
       for (const TimelineTrack* track : tracks_of(timeline, limit, ranks_++ == 0)) {
-        for (const TimelineSpan& span : track->spans) entries_.push_back({tracks_.size(), &span});
+        for (const TimelineSpan& span : track->spans) {
+          const bool shown = ranks_ == 1 || span.depth < kRowsOfLaterRank || span.collective != kNone;
+          if (shown) entries_.push_back({tracks_.size(), &span});
+          omitted_ += shown ? 0 : 1;
+        }
         tracks_.push_back({&rank, track, origin});
       }
       omitted_ += static_cast<std::size_t>(timeline.omitted);

@@ -172,6 +172,7 @@ class Timeline {
     const [from, to] = this.selection;
     const inside = (span) => Math.max(0, Math.min(to, span.start + span.duration) - Math.max(from, span.start));
     make(this.totals, 'p', `${formatTime(to - from)} from ${formatTime(from, 6)}, by self time of the spans drawn:`);
+    const brief = (name) => this.shorten(this.names[name], 280);
     const list = make(this.totals, 'dl');
     for (const {name, rows} of this.tracks) {
       const sums = new Map();
@@ -188,7 +189,7 @@ class Timeline {
       const largest = [...sums].filter(([, time]) => time > 0).sort((a, b) => b[1] - a[1]).slice(0, 4);
       if (!largest.length) continue;
       make(list, 'dt', name);
-      make(list, 'dd', largest.map(([each, time]) => `${this.names[each]} ${formatTime(time)}`).join(' · '));
+      make(list, 'dd', largest.map(([each, time]) => `${brief(each)} ${formatTime(time)}`).join(' · '));
     }
   }
 
