@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import shlex
 import sqlite3
 import sys
 import tempfile
@@ -17,8 +18,9 @@ from eaves.errors import UsageError, warn
 from eaves.formats.comparison import Comparison
 from eaves.formats.document import Document, StrPath
 from eaves.formats.estimate import Estimate
+from eaves.formats.experiments import Sweep, Tuning
 from eaves.formats.memory import MemoryUse
-from eaves.formats.plan import Plan
+from eaves.formats.plan import Plan, Verification
 from eaves.formats.profile import Profile
 from eaves.formats.whatif import WhatIf
 
@@ -58,15 +60,18 @@ def _call(
     with tempfile.TemporaryDirectory(prefix="eaves-") as folder:
         scratch = Path(folder)
         result, report = scratch / "result.json", scratch / "report.html"
-        words = [command, "--json", str(result), "--html", str(report), *more]
+        has_report = kind is not Verification
+        words = [command, "--json", str(result), *(["--html", str(report)] if has_report else []), *more]
         for name, value in options.items():
             if value is not None and value is not False:
                 words.append("--" + name.replace("_", "-"))
                 words += [] if value is True else [_word(name, value, scratch)]
-        text = program.run([*words, "--", *(_word("model", operand, scratch) for operand in operands)])
+        words += ["--", *(_word("model", operand, scratch) for operand in operands)] if operands else []
+        text = program.run(words)
         text = "\n".join(line for line in text.splitlines() if not line.endswith(str(report)))
-        document = kind(json.loads(result.read_bytes()), text.rstrip(), report.read_text("utf-8", "replace"))
-    for warning in document.to_dict()["warnings"]:
+        page = report.read_text("utf-8", "replace") if has_report else None
+        document = kind(json.loads(result.read_bytes()), text.rstrip(), page)
+    for warning in document.to_dict().get("warnings", ()):
         warn(warning if isinstance(warning, str) else warning["message"])
     return document
 
@@ -132,6 +137,14 @@ def compare(
     b: StrPath,
     *,
     fail_slower: str | None = None,
+    fail_memory: str | None = None,
+    fail_flops: str | None = None,
+    fail_kernels: str | None = None,
+    fail_syncs: str | None = None,
+    run: bool = False,
+    budget: float | str | None = None,
+    output: StrPath | None = None,
+    markdown: StrPath | None = None,
     step: Numbers | None = None,
     step_a: Numbers | None = None,
     step_b: Numbers | None = None,
@@ -146,8 +159,77 @@ def compare(
     machine_b: StrPath | Saveable | None = None,
     salvage: bool = False,
 ) -> Comparison:
-    """Why job B's step takes more or less time than job A's. `fail_slower="5%"` only sets `gate_tripped`."""
+    """Why job B is faster or slower than job A. A gate, as `fail_slower="5%"`, only sets `gate_tripped`."""
     return _call(Comparison, "compare", [a, b], _keywords(locals(), "a", "b"))
+
+
+def _run_job(kind: type[Result], name: str, arguments: dict[str, Any]) -> Result:
+    command, more = arguments["command"], []
+    for parameter, values in (arguments["param"] or {}).items():
+        more += ["--param", f"{parameter}=" + ",".join(str(value).replace(",", "\\,") for value in values)]
+    words = shlex.split(command) if isinstance(command, str) else [os.fspath(word) for word in command]
+    return _call(kind, name, words, _keywords(arguments, "command", "param"), more)
+
+
+def sweep(
+    command: str | Sequence[StrPath],
+    *,
+    threads: Iterable[int] | None = None,
+    ranks: Iterable[int] | None = None,
+    nodes: Iterable[int] | None = None,
+    launcher: str | None = None,
+    forecast: Iterable[int] | None = None,
+    cluster: StrPath | Saveable | None = None,
+    device: Iterable[str] | None = None,
+    param: Mapping[str, Iterable[object]] | None = None,
+    output: StrPath | None = None,
+    timeout: float | str | None = None,
+    retry: bool = False,
+    skip: int | None = None,
+    steps: int | None = None,
+    step_on: Literal["optimizer", "forward"] | None = None,
+    memory: str | int | None = None,
+    gpu: str | None = None,
+    machine: StrPath | Saveable | None = None,
+) -> Sweep:
+    """How a job scales. `command` is a list of words, or a line that is split as a shell would split it."""
+    return _run_job(Sweep, "sweep", locals())
+
+
+def tune(
+    command: str | Sequence[StrPath],
+    *,
+    budget: float | str | None = None,
+    param: Mapping[str, Iterable[object]] | None = None,
+    allow: Iterable[str] | None = None,
+    only: Iterable[str] | None = None,
+    without: Iterable[str] | None = None,
+    memory: str | int | None = None,
+    nodes: int | None = None,
+    launcher: str | None = None,
+    skip: int | None = None,
+    step_on: Literal["optimizer", "forward"] | None = None,
+    output: StrPath | None = None,
+) -> Tuning:
+    """The settings under which a job runs fastest. `command` is as for `sweep`."""
+    return _run_job(Tuning, "tune", locals())
+
+
+def verify(
+    model: StrPath,
+    *,
+    plan: StrPath | Saveable,
+    steps: int | None = None,
+    tolerance: float | None = None,
+    device: Literal["cpu", "cuda"] | None = None,
+    timeout: float | str | None = None,
+    batch: int | None = None,
+    seq: int | None = None,
+    dtype: str | None = None,
+    python: StrPath = sys.executable,
+) -> Verification:
+    """Runs a plan on this machine, and compares it with one process. A difference only makes `passed` false."""
+    return _call(Verification, "verify", [model], _keywords(locals(), "model"))
 
 
 def _with_switches(options: dict[str, Any]) -> dict[str, Any]:

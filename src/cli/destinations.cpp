@@ -18,7 +18,7 @@ namespace fs = std::filesystem;
 
 bool names_destination(std::string_view flag) {
   return flag == "--json" || flag == "--html" || flag == "--csv" || flag == "--output" || flag == "--problems" ||
-         flag == "--events" || flag == "--perfetto";
+         flag == "--events" || flag == "--perfetto" || flag == "--markdown";
 }
 
 /// The files that `profile` keeps beside its traces. Only `machine` may renew the ceilings.
@@ -52,7 +52,8 @@ void check_destinations(const Command& command, const Invocation& invocation) {
     const auto path = invocation.value(flag);
     const bool folder = option.value_name == "DIR";
     if (!names_destination(flag) || !path) continue;
-    if (path == "-" && !folder && flag != "--html" && flag != "--events" && flag != "--perfetto") {
+    if (path == "-" && !folder && flag != "--html" && flag != "--events" && flag != "--perfetto" &&
+        flag != "--markdown") {
       claim("-", flag);
       continue;
     }

@@ -41,7 +41,7 @@ bool Verification::bytes_agree() const {
 
 Verification verify(const VerifyRequest& request) {
   const Json found = run_on_model(
-      request.model, "eaves.verify",
+      request.model, "eaves.verification",
       {"--plan=" + request.plan_file, fmt::format("--steps={}", request.steps),
        fmt::format("--timeout={}", request.timeout_seconds), request.on_gpus ? "--device=cuda" : "--device=cpu"});
   Verification result{.steps = request.steps,

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <set>
 
 #include "eaves/base/error.h"
 #include "eaves/base/text.h"
@@ -15,6 +16,29 @@ bool starts_name(char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z
 bool continues_name(char c) { return starts_name(c) || (c >= '0' && c <= '9') || c == '-'; }
 bool is_name(std::string_view text) {
   return !text.empty() && starts_name(text.front()) && std::ranges::all_of(text, continues_name);
+}
+
+/// "batch:accumulate" and "8:4" each have two.
+std::vector<std::string> linked_parts(std::string_view text) {
+  std::vector<std::string> parts(1);
+  for (const char c : text) {
+    if (c == ':') {
+      parts.emplace_back();
+    } else {
+      parts.back() += c;
+    }
+  }
+  return parts;
+}
+
+Assignment unlinked(const Assignment& values) {
+  Assignment result;
+  for (const auto& [name, value] : values) {
+    const std::vector<std::string> names = linked_parts(name);
+    const std::vector<std::string> parts = names.size() == 1 ? std::vector{value} : linked_parts(value);
+    for (std::size_t i = 0; i < names.size(); ++i) result[names[i]] = parts.at(i);
+  }
+  return result;
 }
 
 std::string substitute_word(std::string_view word, const Assignment& values) {
@@ -56,16 +80,24 @@ std::vector<std::string> parse_values(std::string_view list, std::string_view fl
 
 std::vector<Parameter> parse_parameters(std::span<const std::string> texts) {
   std::vector<Parameter> parameters;
+  std::set<std::string> seen;
   for (const std::string_view text : texts) {
     const std::size_t equals = text.find('=');
     const std::string name(text.substr(0, equals));
-    if (equals == std::string_view::npos || !is_name(name)) {
+    const std::vector<std::string> names = linked_parts(name);
+    if (equals == std::string_view::npos || !std::ranges::all_of(names, is_name)) {
       throw UsageError(fmt::format("--param takes NAME=V1,V2, as in batch=16,32, not '{}'", text));
     }
-    if (std::ranges::find(parameters, name, &Parameter::name) != parameters.end()) {
-      throw UsageError(fmt::format("--param {} is given twice; list its values once, with commas", name));
+    for (const std::string& each : names) {
+      if (!seen.insert(each).second)
+        throw UsageError(fmt::format("--param {} is given twice; list its values once, with commas", each));
     }
     parameters.push_back({.name = name, .values = parse_values(text.substr(equals + 1), "--param " + name)});
+    for (const std::string& value : parameters.back().values) {
+      if (names.size() > 1 && linked_parts(value).size() != names.size())
+        throw UsageError(
+            fmt::format("--param {} takes {} values joined by colons, not '{}'", name, names.size(), value));
+    }
   }
   return parameters;
 }
@@ -77,16 +109,19 @@ bool mentions(std::span<const std::string> argv, std::string_view name) {
 
 void require_mentioned(std::span<const Parameter> parameters, std::span<const std::string> argv) {
   for (const Parameter& parameter : parameters) {
-    if (mentions(argv, parameter.name)) continue;
-    throw UsageError(fmt::format("the command never uses {{{0}}}; put it where the value belongs, as in --{0} {{{0}}}",
-                                 parameter.name));
+    for (const std::string& name : linked_parts(parameter.name)) {
+      if (mentions(argv, name)) continue;
+      throw UsageError(
+          fmt::format("the command never uses {{{0}}}; put it where the value belongs, as in --{0} {{{0}}}", name));
+    }
   }
 }
 
 std::vector<std::string> substitute(std::span<const std::string> argv, const Assignment& values) {
   std::vector<std::string> words;
   words.reserve(argv.size());
-  for (const std::string& word : argv) words.push_back(substitute_word(word, values));
+  const Assignment each = unlinked(values);
+  for (const std::string& word : argv) words.push_back(substitute_word(word, each));
   return words;
 }
 

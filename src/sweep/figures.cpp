@@ -7,6 +7,7 @@
 #include <map>
 #include <span>
 
+#include "eaves/analysis/cpu_wait.h"
 #include "eaves/base/error.h"
 #include "eaves/base/statistics.h"
 
@@ -41,7 +42,7 @@ void add_memory(const RankProfile& rank, StepFigures& figures) {
     figures.peak_counts_older_blocks = memory.counts_older_blocks;
     figures.allocator_slack = std::max<Bytes>(0, memory.peak_reserved.value_or(0) - memory.peak.value_or(0));
     figures.capacity = memory.capacity;
-    if (figures.capacity && !figures.on_gpu) *figures.capacity /= figures.ranks;
+    if (figures.capacity && !figures.on_gpu) *figures.capacity /= std::max(1, figures.ranks / figures.nodes);
   }
 }
 
@@ -89,6 +90,49 @@ void add_uses(std::span<const RankProfile> ranks, StepFigures& figures) {
   }
 }
 
+/// The critical path runs through the latest rank, so what the others wait for it is taken out of that rank's work.
+void add_causes(const analysis::Profile& profile, StepFigures& figures) {
+  using analysis::PathKind;
+  std::map<PathKind, Nanoseconds> path;
+  Nanoseconds whole = 0;
+  for (const analysis::PathEntry& entry : profile.replay.critical_path) {
+    path[entry.kind] += entry.time;
+    whole += entry.time;
+  }
+  const Nanoseconds communication = path[PathKind::Communication];
+  const Nanoseconds input = path[PathKind::Input];
+  Nanoseconds kernels = path[PathKind::Compute] + path[PathKind::Copies];
+  Nanoseconds host = whole - communication - input - kernels;
+  Nanoseconds waiting = 0;
+  for (const analysis::Straggler& late : profile.stragglers) {
+    if (late.lateness.line == Line::Input || late.lateness.line == Line::Communication) continue;
+    Nanoseconds& cause = late.lateness.line.value_or(Line::Compute) <= Line::Copies ? kernels : host;
+    waiting += std::min(cause, late.exposed);
+    cause -= std::min(cause, late.exposed);
+  }
+  figures.causes = {{"communication", communication},
+                    {"stragglers", waiting},
+                    {"input", input},
+                    {"kernels", kernels},
+                    {"host work", host}};
+}
+
+void add_batch(std::span<const RankProfile> ranks, StepFigures& figures) {
+  const auto of_all_ranks = [&](std::optional<double> RankProfile::* count) -> std::optional<double> {
+    double sum = 0;
+    for (const RankProfile& rank : ranks) {
+      // The stages of a pipeline take the same samples in turn.
+      if (!(rank.*count) || !rank.stages.empty()) return std::nullopt;
+      sum += (rank.*count).value_or(0);
+    }
+    return sum * figures.ranks / static_cast<double>(ranks.size());
+  };
+  figures.samples = of_all_ranks(&RankProfile::samples);
+  figures.tokens = of_all_ranks(&RankProfile::tokens);
+  figures.gathers_weights = std::ranges::any_of(
+      ranks.front().collectives, [](const analysis::CollectiveCall& call) { return call.prefetched.has_value(); });
+}
+
 /// The fastest unit for the precision that does most of the arithmetic.
 std::optional<double> flat_roof(const Ceilings& ceilings, std::string_view precision) {
   for (const Peak& peak : ceilings.peaks) {
@@ -103,13 +147,14 @@ std::optional<JobRoofs> roofs_of(const RankProfile& rank, const std::optional<Ma
                                  const StepFigures& figures) {
   std::optional<Ceilings> ceilings = rank.roofline.ceilings;
   if (!figures.on_gpu && machine && figures.threads) {
-    const auto threads = std::min<std::int64_t>(std::int64_t{*figures.threads} * figures.ranks, 1 << 20);
+    const auto threads =
+        std::min<std::int64_t>(std::int64_t{*figures.threads} * std::max(1, figures.ranks / figures.nodes), 1 << 20);
     ceilings = ceilings_of(*machine, "cpu", static_cast<int>(threads));
   }
   if (!ceilings || !rank.roofline.step) return std::nullopt;
   const std::optional<double> flat = flat_roof(*ceilings, rank.roofline.step->precision);
   if (!(flat > 0 && ceilings->bytes_per_second > 0)) return std::nullopt;
-  const int devices = figures.on_gpu ? figures.ranks : 1;
+  const int devices = figures.on_gpu ? figures.ranks : figures.nodes;
   std::string hardware = ceilings->threads ? counted(*ceilings->threads, "thread") : ceilings->name;
   if (devices > 1) hardware = fmt::format("{} x {}", devices, hardware);
   return JobRoofs{hardware, devices * flat.value_or(0), devices * ceilings->bytes_per_second.value_or(0),
@@ -119,11 +164,13 @@ std::optional<JobRoofs> roofs_of(const RankProfile& rank, const std::optional<Ma
 }  // namespace
 
 StepFigures figures_of(const analysis::Profile& profile, const std::optional<Machine>& machine,
-                       std::optional<int> threads) {
+                       std::optional<int> threads, int nodes) {
   const RankProfile& first = profile.ranks.front();
   StepFigures figures{.on_gpu = first.mean_step.on_gpu(),
                       .ranks = std::max(static_cast<int>(profile.ranks.size()), first.world_size.value_or(1)),
-                      .threads = threads};
+                      .threads = threads,
+                      .nodes = nodes,
+                      .cpu_wait_share = analysis::longest_cpu_wait(profile)};
   for (const RankProfile& rank : profile.ranks) {
     add_step_time(rank, figures);
     add_memory(rank, figures);
@@ -132,6 +179,8 @@ StepFigures figures_of(const analysis::Profile& profile, const std::optional<Mac
   if (figures.step <= 0) throw Error(first.file + ": its steps take no time");
   add_work(profile.ranks, figures);
   add_uses(profile.ranks, figures);
+  add_causes(profile, figures);
+  add_batch(profile.ranks, figures);
   const analysis::Resources& resources = profile.resources;
   if (!figures.on_gpu && resources.complete && resources.step.dram_bytes > 0) {
     figures.dram_bytes = resources.step.dram_bytes;

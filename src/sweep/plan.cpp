@@ -115,7 +115,7 @@ std::vector<process::Launch> plan_launches(std::span<const record::Parameter> ax
       // Left alone, torchrun would give one rank every core, and several ranks one each.
       threads_a_rank = std::max(1, cpus / count_of(std::ranges::max(axis.values, {}, count_of)));
     }
-    if (axis.name != kThreadsAxis && axis.name != kRanksAxis && axis.name != kDeviceAxis) {
+    if (!is_concurrency(axis.name) && axis.name != kDeviceAxis) {
       record::require_mentioned({&axis, 1}, command);
     }
   }
@@ -128,6 +128,9 @@ std::vector<process::Launch> plan_launches(std::span<const record::Parameter> ax
     } else if (ranks) {
       launch.environment = record::thread_environment(threads_a_rank.value_or(1));
     }
+    if (ranks && value_on(settings, kNodesAxis) && !record::mentions(command, kRanksAxis))
+      throw UsageError(
+          "with --nodes, put {ranks} in the command, as in `torchrun --nnodes {nodes} --nproc-per-node {ranks}`");
     if (ranks && !record::mentions(command, kRanksAxis)) wrap_in_torchrun(launch, *ranks);
     if (const auto device = value_on(settings, kDeviceAxis); device && !record::mentions(command, kDeviceAxis)) {
       show_only(launch, *device);

@@ -27,9 +27,11 @@ std::optional<double> OperatorWork::intensity() const {
   return bytes > 0 ? std::optional(flops / bytes) : std::nullopt;
 }
 
-std::optional<double> StepFigures::flops_per_second() const {
-  return flops ? std::optional(*flops * kSecond / static_cast<double>(step)) : std::nullopt;
+std::optional<double> StepFigures::a_second(std::optional<double> a_step) const {
+  return a_step ? std::optional(*a_step * kSecond / static_cast<double>(step)) : std::nullopt;
 }
+
+std::optional<double> StepFigures::flops_per_second() const { return a_second(flops); }
 
 std::optional<double> StepFigures::intensity() const {
   return flops && bytes() > 0 ? std::optional(*flops / *bytes()) : std::nullopt;

@@ -12,6 +12,7 @@
 #include "eaves/base/text.h"
 #include "eaves/process/interruption.h"
 #include "eaves/record/job_output.h"
+#include "eaves/record/nodes.h"
 #include "eaves/record/run_folder.h"
 #include "failure.h"
 #include "figures.h"
@@ -54,7 +55,7 @@ void settle_axes(SweepRequest& request) {
     if (std::ranges::count(axes, axis.name, &record::Parameter::name) > 1) {
       throw UsageError(fmt::format("--{0} and --param {0} name the same axis; give one of them", axis.name));
     }
-    if (axis.name == kThreadsAxis || axis.name == kRanksAxis) check_counts(axis);
+    if (is_concurrency(axis.name)) check_counts(axis);
   }
 }
 
@@ -156,9 +157,16 @@ class Runner {
   void run_jobs() {
     const std::vector<process::Launch> launches =
         plan_launches(request_.axes, request_.command, usable_cpus(), inherited_threads());
+    if (value_on(sweep_.points.front().settings, kNodesAxis))
+      launcher_ = record::launcher_line(request_.launcher, "{nodes}");
+    if (request_.launcher && launcher_.empty()) throw UsageError("--launcher is for a sweep over --nodes");
     std::vector<std::string> jobs;
     std::string identity;
-    for (const process::Launch& launch : launches) identity += jobs.emplace_back(job_identity(launch, request_));
+    for (process::Launch launch : launches) {
+      if (const auto nodes = value_on(sweep_.points[jobs.size()].settings, kNodesAxis))
+        launch.argv.push_back(launcher_ + *nodes);
+      identity += jobs.emplace_back(job_identity(launch, request_));
+    }
     const SweepFolder folder(request_.folder, identity);
     sweep_.folder = folder.path();
     note(fmt::format("recording {} in {}", counted(std::ssize(launches), "point"), folder.path().string()));
@@ -210,7 +218,7 @@ class Runner {
     const LoadWatch load;
     Diagnosis diagnosis;
     try {
-      const record::Recording recording = record_within_job(launch, point.path);
+      const record::Recording recording = record_within_job(launch, point);
       mask_log(launch.log);
       diagnosis = diagnose(recording, record::tail_of(launch.log), kernel_memory_kills() > kills_before);
     } catch (const Error& error) {
@@ -227,12 +235,13 @@ class Runner {
   }
 
   /// Threads that wait for a core look just like a job that does not scale.
-  void check_load(const SweepPoint& point, std::optional<double> spare_cpus) {
+  void check_load(SweepPoint& point, std::optional<double> spare_cpus) {
     constexpr double kEnough = 0.75;
-    if (!point.figures || !spare_cpus) return;
+    if (!point.figures || !spare_cpus || !launcher_.empty()) return;
     const int needed = std::min(
         usable_cpus(), (point.figures->on_gpu ? 1 : point.figures->threads.value_or(1)) * point.figures->ranks);
     if (*spare_cpus >= kEnough * needed) return;
+    point.figures->busy_machine = true;
     warn("busy_machine", point,
          fmt::format("other programs left free only {:.1f} of the {} that the job needs, so its times are too long; "
                      "run the sweep again, into a new folder, when the machine is idle",
@@ -240,17 +249,21 @@ class Runner {
   }
 
   /// A job that ends before its steps are recorded is run again for fewer, and so are the points after it.
-  record::Recording record_within_job(const process::Launch& launch, const fs::path& folder) {
+  record::Recording record_within_job(const process::Launch& launch, const SweepPoint& point) {
+    const fs::path folder = point.path;
     const auto attempt = [&] {
-      return record::record({.job = launch,
-                             .folder = folder,
-                             .skip = skip_,
-                             .steps = steps_,
-                             .step_source = request_.step_source,
-                             .timeout = request_.timeout,
-                             .notify = request_.listener.note,
-                             .secrets = secrets_,
-                             .job_files = folder.parent_path() / record::kJobFilesFolder});
+      const record::RecordRequest request{.job = launch,
+                                          .folder = folder,
+                                          .skip = skip_,
+                                          .steps = steps_,
+                                          .step_source = request_.step_source,
+                                          .timeout = request_.timeout,
+                                          .notify = request_.listener.note,
+                                          .secrets = secrets_,
+                                          .job_files = folder.parent_path() / record::kJobFilesFolder};
+      const std::optional<std::string> nodes = value_on(point.settings, kNodesAxis);
+      return nodes ? record::record_on_nodes(record::launcher_line(request_.launcher, *nodes), request)
+                   : record::record(request);
     };
     record::Recording recording = attempt();
     if (recording.verdict.outcome != record::Outcome::TooFewSteps || recording.steps_seen > skip_) return recording;
@@ -269,7 +282,8 @@ class Runner {
       const analysis::Profile profile = analysis::analyze({&path, 1}, request_.analysis);
       const analysis::RankProfile& first = profile.ranks.front();
       const auto machine = request_.analysis.machine ? request_.analysis.machine : stored_machine(first.file);
-      point.figures = figures_of(profile, machine, threads);
+      point.figures = figures_of(profile, machine, threads,
+                                 count_in(value_on(point.settings, kNodesAxis).value_or("")).value_or(1));
       for (const analysis::Warning& warning : profile.warnings) warn(warning.code, point, warning.message);
       if (!point.figures->roofs && !first.roofline.no_roof_reason.empty())
         warn("no_roofs", point, first.roofline.no_roof_reason);
@@ -304,8 +318,12 @@ class Runner {
                counted(figures.threads.value_or(0), "thread")));
     }
     if (const auto ranks = count_in(value_on(point.settings, kRanksAxis).value_or(""));
-        ranks && ranks != figures.ranks) {
+        ranks && *ranks * std::int64_t{figures.nodes} != figures.ranks) {
       warn("other_rank_count", point, fmt::format("the job had {}", counted(figures.ranks, "rank")));
+    } else if (figures.ranks % figures.nodes != 0) {
+      warn("other_rank_count", point,
+           fmt::format("the job had {} in all; pass {{nodes}} to its own launcher, as in torchrun --nnodes {{nodes}}",
+                       counted(figures.ranks, "rank")));
     }
   }
 
@@ -322,6 +340,7 @@ class Runner {
 
   SweepRequest request_;
   Secrets secrets_;
+  std::string launcher_;  // Empty unless the job runs on nodes.
   int skip_;
   int steps_;
   Sweep sweep_;

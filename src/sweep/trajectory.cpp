@@ -14,7 +14,7 @@ namespace eaves::sweep {
 namespace {
 
 AxisKind kind_of(const record::Parameter& axis) {
-  if (axis.name == kThreadsAxis || axis.name == kRanksAxis) return AxisKind::Concurrency;
+  if (is_concurrency(axis.name)) return AxisKind::Concurrency;
   const auto is_number = [](const std::string& value) { return std::isfinite(parse_number(value).value_or(NAN)); };
   return axis.name != kDeviceAxis && std::ranges::all_of(axis.values, is_number) ? AxisKind::Number : AxisKind::Label;
 }

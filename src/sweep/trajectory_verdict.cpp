@@ -6,6 +6,7 @@
 #include <cmath>
 #include <map>
 
+#include "eaves/analysis/cpu_wait.h"
 #include "eaves/base/text.h"
 
 namespace eaves::sweep {
@@ -43,7 +44,7 @@ std::vector<Station> stations_of(const Trajectory& trajectory, AxisKind kind, st
     const std::string value = value_on(point.settings, trajectory.axis).value_or("");
     const std::string name =
         kind == AxisKind::Concurrency
-            ? counted(parse_integer(value).value_or(0), trajectory.axis == kThreadsAxis ? "thread" : "rank")
+            ? counted(parse_integer(value).value_or(0), trajectory.axis.substr(0, trajectory.axis.size() - 1))
             : fmt::format("{}={}", trajectory.axis, value);
     stations.push_back({value, name, parse_number(value).value_or(0), &*point.figures});
   }
@@ -97,6 +98,8 @@ class Reader {
       read_bend();
       read_start();
     }
+    if (kind_ == AxisKind::Concurrency && out_->axis != kThreadsAxis) split_losses();
+    excuse_starved_points();
     if (!in_flops_) add("FLOPs are unknown, so this compares steps per second and assumes equal work per rank.");
     const auto spread = [](const Station& at) {
       return static_cast<double>(at.figures->step_high - at.figures->step_low) / static_cast<double>(at.figures->step);
@@ -142,6 +145,38 @@ class Reader {
           fmt::format("Time lost at {} compared with ideal scaling from {}", last.name, from.name));
   }
 
+  [[nodiscard]] const Station* starved() const {
+    const auto found = std::ranges::find_if(stations_, [](const Station& at) {
+      return at.figures->busy_machine || at.figures->cpu_wait_share >= analysis::kNotableCpuWait;
+    });
+    return found == stations_.end() ? nullptr : &*found;
+  }
+
+  /// A thread that waits for a CPU makes whichever operator it is in look slow.
+  void excuse_starved_points() {
+    const Station* at = starved();
+    if (at == nullptr) return;
+    add(fmt::format("At {} the job was short of CPUs, {}, so this says nothing about its own code.", at->name,
+                    at->figures->busy_machine ? "which other programs took"
+                                              : "as when it has more threads than the machine has free"));
+    out_->blame.clear();
+    out_->responsible.clear();
+    out_->losses.clear();
+  }
+
+  void split_losses() {
+    const Station& first = stations_.front();
+    const Station& last = stations_.back();
+    const double work = last.work / first.work;
+    const double growth = last.number / first.number;
+    if (in_flops_) out_->scaling = work * work < growth ? Scaling::Strong : Scaling::Weak;
+    for (std::size_t at = 0; at < std::min(first.figures->causes.size(), last.figures->causes.size()); ++at) {
+      const double ideal = static_cast<double>(first.figures->causes[at].time) * work / growth;
+      out_->losses.push_back(
+          {last.figures->causes[at].name, last.figures->causes[at].time - std::llround(std::min(ideal, 1e18))});
+    }
+  }
+
   void explain_flattening(const Station& stop, const Station& last) {
     const StepFigures& end = *last.figures;
     const std::optional<JobRoofs>& before = stop.figures->roofs;
@@ -158,6 +193,8 @@ class Reader {
                                          end.roofs->hardware));
     } else if (end.threads && end.threads == stop.figures->threads && end.ranks == stop.figures->ranks) {
       say(Shape::OutOfCores, fmt::format("The job used {} at both points.", counted(*end.threads, "thread")));
+    } else if (starved() != nullptr) {
+      out_->shapes.push_back(Shape::FlatUnderRoofs);
     } else if (share >= kOnRoof && on_slope) {
       say(Shape::BandwidthSaturated,
           fmt::format("Memory bandwidth is saturated: the job reaches {} of the peak.", format_share(share)));
@@ -228,7 +265,7 @@ class Reader {
   void read_start() {
     const StepFigures& first = *stations_.front().figures;
     const double share = first.share_of_roof().value_or(1);
-    if (share >= kFarUnderRoof || !first.flops_complete) return;
+    if (share >= kFarUnderRoof || !first.flops_complete || starved() != nullptr) return;
     say(Shape::FarUnderRoof, fmt::format("The first point reaches only {} of its roofline, which suggests inefficient "
                                          "kernels or framework overhead.",
                                          format_share(share)));

@@ -45,6 +45,8 @@ RecorderNotes notes_of(const Json& json) {
   RecorderNotes notes;
   notes.threads = in_range<int>(json["threads"]);
   if (const auto share = json["cpu_wait_share"].number(); share >= 0 && share <= 1) notes.cpu_wait_share = share;
+  if (const auto count = json["samples"].number(); count > 0 && count < 1e15) notes.samples = count;
+  if (const auto count = json["tokens"].number(); count > 0 && count < 1e15) notes.tokens = count;
   notes.cpu_has_bf16 = json["cpu_has_bf16"].boolean();
   notes.untracked_cpu_bytes = in_range<Bytes>(json["untracked_cpu_bytes"], kLargestSize).value_or(0);
   for (const Json& step : json["unprofiled_step_us"].items()) {

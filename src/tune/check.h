@@ -1,4 +1,5 @@
-// Whether two seeded runs computed the same thing. The fingerprints come from python/eaves/recorder/fingerprint.py.
+// Whether two seeded runs computed the same thing. The fingerprints come from
+// python/eaves/recorder/tuning/fingerprint.py.
 #pragma once
 
 #include <optional>

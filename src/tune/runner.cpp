@@ -8,7 +8,6 @@
 #include <limits>
 
 #include "eaves/base/json.h"
-#include "eaves/record/channel.h"
 #include "eaves/record/job_files.h"
 #include "eaves/record/job_output.h"
 
@@ -16,20 +15,13 @@ namespace eaves::tune {
 namespace fs = std::filesystem;
 namespace {
 
-using Clock = std::chrono::steady_clock;
 using State = record::ProcessReport::State;
-
-/// Polling takes time from the job on a small machine, so it is rare.
-constexpr Nanoseconds kPollInterval = 100 * kMillisecond;
-
-fs::path result_file(const fs::path& folder, int rank) { return folder / fmt::format("rank{}.json", rank); }
 
 /// Whether every rank has been timed. A helper process that merely ran a model is not waited for.
 bool finished(const record::JobReport& report) {
   bool timed = false;
   bool waiting = false;
   for (const record::ProcessReport& process : report.processes) {
-    if (process.state == State::Failed) return true;
     const bool done = process.state == State::Held || process.state == State::Done;
     timed = timed || done;
     waiting = waiting || (!done && process.world_size > 1);
@@ -45,6 +37,8 @@ void add_rank(const Json& json, TimedRun& run) {
   const bool first_rank = !trial.step;
   trial.step = std::max({trial.step.value_or(1), json["elapsed_ns"].integer().value_or(0) / steps});
   trial.peak_resident = std::max(trial.peak_resident, json["peak_resident_bytes"].integer().value_or(0));
+  if (const auto reserved = json["peak_reserved_bytes"].integer())
+    trial.peak_reserved = std::max(trial.peak_reserved.value_or(0), *reserved);
   if (!first_rank) return;
   trial.steps = steps;
   trial.page_faults = json["page_faults"].number().value_or(0) / steps;
@@ -65,25 +59,8 @@ void add_rank(const Json& json, TimedRun& run) {
   }
 }
 
-void read_results(const record::JobReport& report, const fs::path& folder, TimedRun& run) {
-  std::set<int> ranks;
-  for (const record::ProcessReport& process : report.processes) {
-    const fs::path file = result_file(folder, process.rank);
-    if (fs::exists(file) && ranks.insert(process.rank).second)
-      add_rank(Json::parse(read_file(file), file.string()), run);
-  }
-  run.trial.ranks = std::max(1, static_cast<int>(ranks.size()));
-}
-
-}  // namespace
-
-TimedRun time_job(process::Launch job, const Window& window, Nanoseconds limit, const fs::path& run_folder) {
-  const Clock::time_point start = Clock::now();
-  const auto elapsed = [&] { return std::chrono::nanoseconds(Clock::now() - start).count(); };
-  const TemporaryFolder results;
-  const record::Channel channel(
-      record::RecordRequest{.skip = window.skip, .steps = window.steps, .step_source = window.step_source});
-  const fs::path log = results.path() / "output";
+process::Launch timed_launch(process::Launch job, const Window& window, const fs::path& log,
+                             const fs::path& run_folder) {
   job.log = log.string();
   job.environment["EAVES_TIME_SECONDS"] = fmt::format("{}", static_cast<double>(window.at_least) / kSecond);
   job.environment["PYTHONHASHSEED"] = "0";  // A vocabulary built from a set would differ from run to run.
@@ -91,22 +68,59 @@ TimedRun time_job(process::Launch job, const Window& window, Nanoseconds limit, 
   std::error_code ignored;
   fs::remove_all(versions, ignored);
   // The run that was profiled has left whatever the job downloads or prepares.
-  process::Child child(
-      record::with_protection(channel.inject(std::move(job), results.path()), versions, [] { return false; }));
+  return record::with_protection(std::move(job), versions, [] { return false; });
+}
 
-  process::Wake wake = process::Wake::TimedOut;
-  while (wake == process::Wake::TimedOut && elapsed() < limit) {
-    wake = child.wait(std::clamp<Nanoseconds>(limit - elapsed(), 1, kPollInterval));
-    if (wake == process::Wake::TimedOut && finished(channel.read())) wake = process::Wake::Ready;
+}  // namespace
+
+Nanoseconds steady_now() {
+  return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
+}
+
+int world_size(const record::JobReport& report) {
+  int size = 1;
+  for (const record::ProcessReport& process : report.processes) size = std::max(size, process.world_size);
+  return size;
+}
+
+TimedRun read_results(const fs::path& results) {
+  std::set<fs::path> files;
+  for (const fs::path& file : fs::directory_iterator(results)) {
+    if (file.extension() == ".json" && file.filename().string().starts_with("rank")) files.insert(file);
   }
-  const process::Exit exit = child.kill();
+  TimedRun run;
+  for (const fs::path& file : files) add_rank(Json::parse(read_file(file), file.string()), run);
+  run.trial.ranks = std::max(1, static_cast<int>(files.size()));
+  return run;
+}
 
-  TimedRun run{.files = child.files()};
-  const record::JobReport report = channel.read();
+RunningJob::RunningJob(process::Launch job, const Window& window, const fs::path& results, const fs::path& run_folder)
+    : results_(results),
+      channel_(record::RecordRequest{.skip = window.skip, .steps = window.steps, .step_source = window.step_source}),
+      child_(timed_launch(channel_.inject(std::move(job), results), window, logs_.path() / "output", run_folder)) {}
+
+process::Wake RunningJob::wait(const std::function<bool(const record::JobReport&)>& ready, Nanoseconds limit,
+                               Nanoseconds interval) {
+  const Nanoseconds deadline = steady_now() + limit;
+  while (steady_now() < deadline) {
+    const process::Wake wake = child_.wait(std::clamp<Nanoseconds>(deadline - steady_now(), 1, interval));
+    if (wake != process::Wake::TimedOut) return wake;
+    const record::JobReport report = channel_.read();
+    if (std::ranges::count(report.processes, State::Failed, &record::ProcessReport::state) > 0)
+      return process::Wake::Exited;
+    if (ready(report)) return process::Wake::Ready;
+  }
+  return process::Wake::TimedOut;
+}
+
+TimedRun RunningJob::end(process::Wake wake, Nanoseconds limit) {
+  const process::Exit exit = child_.kill();
+  TimedRun run = read_results(results_);
+  run.files = child_.files();
+  const record::JobReport report = channel_.read();
   const auto fail = [&](Trial::Status status, std::string problem) {
     run.trial = {.status = status, .problem = std::move(problem)};
   };
-  read_results(report, results.path(), run);
   if (const auto failed = std::ranges::find(report.processes, State::Failed, &record::ProcessReport::state);
       wake == process::Wake::Interrupted) {
     fail(Trial::Status::Interrupted, "interrupted");
@@ -115,13 +129,22 @@ TimedRun time_job(process::Launch job, const Window& window, Nanoseconds limit, 
   } else if (wake == process::Wake::TimedOut) {
     fail(Trial::Status::TimedOut, fmt::format("it had not finished its steps after {}", format_time(limit)));
   } else if (wake == process::Wake::Exited && !exit.success()) {
-    fail(Trial::Status::Failed, record::describe_crash(exit, record::cause_in(record::tail_of(log))));
+    fail(Trial::Status::Failed,
+         record::describe_crash(exit, record::cause_in(record::tail_of(logs_.path() / "output"))));
   } else if (!run.trial.step) {
     run.ended_early = true;
     fail(Trial::Status::Failed,
          fmt::format("the job ended after {}, too few to time", counted(run.steps_seen, "step")));
   }
-  run.trial.wall = elapsed();
+  return run;
+}
+
+TimedRun time_job(process::Launch job, const Window& window, Nanoseconds limit, const fs::path& run_folder) {
+  const Nanoseconds start = steady_now();
+  const TemporaryFolder results;
+  RunningJob running(std::move(job), window, results.path(), run_folder);
+  TimedRun run = running.end(running.wait(finished, limit, kPollInterval), limit);
+  run.trial.wall = steady_now() - start;
   return run;
 }
 

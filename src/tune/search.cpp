@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "check.h"
+#include "duel.h"
 #include "eaves/base/statistics.h"
 
 namespace eaves::tune {
@@ -15,13 +16,13 @@ namespace {
 using Stage = Trial::Stage;
 using Status = Trial::Status;
 
-/// A smaller gain is not worth a change to the job.
-constexpr double kWorthwhile = 0.015;
 /// The interval must clear this. The margin makes a false win far rarer than the interval's 2.5%.
 constexpr double kLeastWin = 1.01;
 /// What two runs of one choice are taken to differ by, until they have been seen to.
 constexpr double kAssumedNoise = 0.04;
 constexpr double kConfirmationShare = 0.4;
+/// Of the search's time. The rest is for the settings that need a restart.
+constexpr double kWarmShare = 0.6;
 /// The search leaves time for this many pairs. What it does not use pays for more, while the result is in doubt.
 constexpr int kFewestReservedPairs = 4;
 constexpr int kMostReservedPairs = 10;
@@ -66,6 +67,10 @@ class Search {
 
   Tuning run() && {
     try_bundle();
+    for (std::size_t index = 0; index < result_.settings.size(); ++index) {
+      if (setting(index).promise >= 1 && !setting(index).switchable) challenge(index);  // The user asked for these.
+    }
+    if (bench_->run_warm) search_warm();
     for (int pass = 0; pass < kMostPasses; ++pass) {
       const Choice before = best_;
       for (std::size_t index = 0; index < result_.settings.size(); ++index) challenge(index);
@@ -167,13 +172,12 @@ class Search {
     return check_.difference(reference->fingerprint, trial.fingerprint, lossy);
   }
 
-  void forget_idle_settings(Trial& trial) {
-    std::erase_if(trial.choice, [&](std::size_t index) {
-      const std::string& name = setting(index).name;
-      const bool idle = setting(index).injected && !trial.applied.contains(name.substr(0, name.find('=')));
-      if (idle) result_.settings[index].fate = Fate::NoEffect;
-      return idle;
-    });
+  /// Notes an injected setting that found nothing to change.
+  bool was_idle(std::size_t index, const std::set<std::string>& applied) {
+    const std::string& name = setting(index).name;
+    const bool idle = setting(index).injected && !applied.contains(name.substr(0, name.find('=')));
+    if (idle) result_.settings[index].fate = Fate::NoEffect;
+    return idle;
   }
 
   /// Runs `choice` once and checks it. The trial's choice lacks the settings that found nothing to change.
@@ -191,7 +195,7 @@ class Search {
     out_of_time_ = trial.status == Status::TimedOut && limit == left;
     if (trial.status == Status::Ok && choice.empty()) check_.add_default(trial.fingerprint);
     if (trial.status == Status::Ok && !choice.empty()) {
-      forget_idle_settings(trial);
+      std::erase_if(trial.choice, [&](std::size_t index) { return was_idle(index, trial.applied); });
       if (!parameters_of(choice).empty()) trial.work = relative_work(trial, result_.trials.front());
       // Only a second run of the default can tell a changed result from a job that is random.
       if (difference(trial) && check_.defaults() < 2 && bench_->time_left() >= expected_wall({})) {
@@ -250,6 +254,72 @@ class Search {
     return choice;
   }
 
+  [[nodiscard]] Choice toggled(Choice choice, std::size_t index) const {
+    return choice.erase(index) > 0 ? choice : with(choice, index);
+  }
+
+  [[nodiscard]] bool is_open(std::size_t index) const {
+    const Fate fate = result_.settings[index].fate;
+    return fate != Fate::Dropped && fate != Fate::NoEffect && !judged_warm_.contains(index);
+  }
+
+  /// Judges one switchable setting against `best`. Returns false if the warm process is of no more use.
+  bool challenge_warm(std::size_t index, Choice& best, Nanoseconds until) {
+    const Choice challenger = toggled(best, index);
+    const bool removing = best.contains(index);
+    const Duel outcome =
+        duel(best, challenger, *bench_, until, std::max(kLeastPatience, kPatience * expected_wall(best_)));
+    if (outcome.failure) {
+      result_.interrupted = outcome.failure->status == Status::Interrupted;
+      // The switch itself may be at fault, so a fresh run will judge the setting.
+      return !result_.interrupted && outcome.failure->choice == challenger;
+    }
+    if (!outcome.speedup && !outcome.far_slower) return true;
+    if (!removing && was_idle(index, outcome.applied)) return true;
+    SettingResult& tried = result_.settings[index];
+    judged_warm_.insert(index);
+    tried.fate = Fate::NotFaster;
+    if (outcome.far_slower && !removing) drop(index, "it made the step several times as long");
+    if (const std::optional<Speedup> lead = outcome.speedup) {
+      tried.effect = removing ? Speedup{1 / lead->value, 1 / lead->high, 1 / lead->low} : *lead;
+      say(fmt::format("{}: {:.2f} times the speed without it, in a warm process", tried.setting.name,
+                      tried.effect->value));
+    }
+    if (outcome.won) best = challenger;
+    return true;
+  }
+
+  /// Warm trials check nothing, so what they choose has to pass a fresh run.
+  void search_warm() {
+    std::vector<std::size_t> queue;
+    for (std::size_t index = 0; index < result_.settings.size(); ++index) {
+      const auto needs_restart = [&](std::size_t other) {
+        return !setting(other).switchable && !with(best_, index).contains(other);
+      };
+      if (setting(index).switchable && is_open(index) && std::ranges::none_of(best_, needs_restart))
+        queue.push_back(index);
+    }
+    // What is not yet in the best choice can only add to it.
+    std::ranges::stable_partition(queue, [&](std::size_t index) { return !best_.contains(index); });
+    const Nanoseconds end =
+        bench_->time_left() - static_cast<Nanoseconds>(kWarmShare * static_cast<double>(spare_time()));
+    Choice best = best_;
+    for (std::size_t at = 0; at < queue.size() && !cut_short(); ++at) {
+      const Nanoseconds left = bench_->time_left() - end;
+      if (left < (at == 0 ? expected_wall(best_) : 1)) break;
+      const Nanoseconds share =
+          std::min(left, 2 * left / static_cast<Nanoseconds>(queue.size() - at) + (at == 0 ? expected_wall(best_) : 0));
+      if (!challenge_warm(queue[at], best, bench_->time_left() - share)) break;
+    }
+    if (best == best_ || cut_short()) return;
+    contested_ = true;
+    if (const Trial trial = measure(best, Stage::Search); trial.status == Status::Ok) {
+      best_ = trial.choice;
+    } else {
+      std::erase_if(judged_warm_, [&](std::size_t index) { return best.contains(index) != best_.contains(index); });
+    }
+  }
+
   /// The default is often the noisiest, so it is kept apart from all other choices.
   [[nodiscard]] Scatter scatter(bool of_default) const {
     std::set<Choice> choices;
@@ -263,15 +333,16 @@ class Search {
     return sum;
   }
 
-  /// The standard deviation of one run's cost.
-  [[nodiscard]] double noise(bool with_default) const {
+  /// Of one run's cost.
+  [[nodiscard]] Scatter noise(bool with_default) const {
     const Scatter assumed{.squares = kAssumedNoise * kAssumedNoise, .freedom = 1};
-    return std::sqrt((assumed + scatter(false) + (with_default ? scatter(true) : Scatter())).variance());
+    return assumed + scatter(false) + (with_default ? scatter(true) : Scatter());
   }
 
   struct Lead {
     double gain = 0;
     double error = 0;
+    double margin = 0;
   };
 
   [[nodiscard]] Lead lead_of(const Choice& challenger) const {
@@ -280,7 +351,9 @@ class Search {
     const auto theirs = std::span(all_theirs).last(std::min(all_theirs.size(), kRecentRuns));
     const auto ours = std::span(all_ours).last(std::min(all_ours.size(), kRecentRuns));
     const double spread = std::sqrt(1 / static_cast<double>(theirs.size()) + 1 / static_cast<double>(ours.size()));
-    return {mean(theirs) - mean(ours), noise(best_.empty() || challenger.empty()) * spread};
+    const Scatter runs = noise(best_.empty() || challenger.empty());
+    const double error = std::sqrt(runs.variance()) * spread;
+    return {mean(theirs) - mean(ours), error, error * student_t(runs.freedom)};
   }
 
   [[nodiscard]] bool best_is_stale() const {
@@ -293,9 +366,8 @@ class Search {
   void challenge(std::size_t index) {
     SettingResult& tried = result_.settings[index];
     const bool removing = best_.contains(index);
-    Choice challenger = removing ? best_ : with(best_, index);
-    if (removing) challenger.erase(index);
-    if (tried.fate == Fate::Dropped || tried.fate == Fate::NoEffect || settled_.contains({best_, challenger})) return;
+    const Choice challenger = toggled(best_, index);
+    if (!is_open(index) || settled_.contains({best_, challenger})) return;
 
     std::optional<Lead> lead;
     for (int round = 0; round < kMostRounds && can_search(challenger); ++round) {
@@ -310,7 +382,7 @@ class Search {
     }
     if (!lead) return;
     tried.fate = Fate::NotFaster;
-    tried.effect = std::exp(removing ? -lead->gain : lead->gain);
+    tried.effect = speedup_about(removing ? -lead->gain : lead->gain, lead->margin);
     settled_.insert({{best_, challenger}, {challenger, best_}});
     if (lead->gain > std::max(kWorthwhile, lead->error)) best_ = challenger;
   }
@@ -386,6 +458,7 @@ class Search {
   ResultCheck check_;
   Choice best_;
   std::set<std::pair<Choice, Choice>> settled_;
+  std::set<std::size_t> judged_warm_;
   bool contested_ = false;
   bool out_of_time_ = false;
 };

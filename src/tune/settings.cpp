@@ -41,28 +41,44 @@ JobTraits traits_of(const analysis::Profile& profile) {
   const auto step = static_cast<double>(std::max<Nanoseconds>(1, analysis::total(budget.lines())));
   const bool on_gpu = rank.mean_step.on_gpu();
   Nanoseconds convolutions = 0;
+  Nanoseconds products = 0;
   for (const analysis::OperatorRow& row : rank.operators) {
     if (row.kind == "operator" && (contains(row.name, "convolution") || contains(row.name, "conv2d") ||
                                    contains(row.name, "conv_depthwise") || contains(row.name, "conv_transpose"))) {
       convolutions += row.step_self.on(on_gpu);
     }
+    if (row.name == "aten::mm" || row.name == "aten::addmm") products += row.step_self.on(on_gpu);
   }
   const auto optimizer = static_cast<double>(analysis::total(budget.phases[analysis::Phase::Optimizer]));
   const auto input = static_cast<double>(
       std::max(budget.lines()[analysis::Line::Input], analysis::total(budget.phases[analysis::Phase::Input])));
-  return {.on_gpu = on_gpu,
-          .trains = optimizer > 0,
-          .input_bound =
-              std::ranges::count(profile.findings, analysis::FindingKind::InputPipeline, &analysis::Finding::kind) > 0,
-          .profiled = true,
-          .convolutions = static_cast<double>(convolutions) / step,
-          .optimizer = optimizer / step,
-          .input = input / step,
-          .cpu_wait = analysis::longest_cpu_wait(profile).value_or(0)};
+  // Only PyTorch's recorder takes forward calls for steps unasked.
+  JobTraits traits{.on_gpu = on_gpu,
+                   .trains = optimizer > 0 || rank.framework != Framework::PyTorch,
+                   .input_bound = std::ranges::count(profile.findings, analysis::FindingKind::InputPipeline,
+                                                     &analysis::Finding::kind) > 0,
+                   .profiled = true,
+                   .convolutions = static_cast<double>(convolutions) / step,
+                   .optimizer = optimizer / step,
+                   .input = input / step,
+                   .cpu_wait = analysis::longest_cpu_wait(profile).value_or(0),
+                   .products = static_cast<double>(products) / step,
+                   .jax = rank.framework == Framework::Jax};
+  for (const analysis::Finding& finding : profile.findings) {
+    if (finding.recoverable)
+      traits.gains[finding.kind] =
+          std::max(traits.gain(finding.kind), static_cast<double>(*finding.recoverable) / step);
+  }
+  for (const analysis::MemoryTrade& trade : profile.memory_trades) {
+    if (trade.peak.trade == analysis::Trade::CheckpointingOff) traits.peak_without_checkpointing = trade.new_peak;
+  }
+  if (const analysis::DeviceMemory* memory = analysis::fullest_memory(profile); memory != nullptr && on_gpu)
+    traits.gpu_capacity = memory->capacity;
+  return traits;
 }
 
 Host inspect_host() {
-  Host host{.cpus = usable_cpus()};
+  Host host{.cpus = usable_cpus(), .memory = Bytes{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE)};
 #ifdef _CS_GNU_LIBC_VERSION
   std::array<char, 64> version{};
   host.glibc = confstr(_CS_GNU_LIBC_VERSION, version.data(), version.size()) > 0;
@@ -78,6 +94,16 @@ Host inspect_host() {
   return host;
 }
 
+std::optional<std::size_t> ranks_word(std::span<const std::string> argv) {
+  for (std::size_t at = 0; at < argv.size(); ++at) {
+    std::string flag = argv[at].substr(0, argv[at].find('='));
+    std::ranges::replace(flag, '_', '-');
+    const std::size_t word = contains(argv[at], "=") ? at : at + 1;
+    if (flag == kRanksPerNode && word < argv.size()) return word;
+  }
+  return std::nullopt;
+}
+
 TunedJob tuned_job(const TuneRequest& request, std::span<const Setting> settings, const Choice& choice) {
   record::Assignment values;
   for (const record::Parameter& parameter : request.parameters) values[parameter.name] = parameter.values.front();
@@ -90,6 +116,10 @@ TunedJob tuned_job(const TuneRequest& request, std::span<const Setting> settings
     if (setting.injected) job.injected += (job.injected.empty() ? "" : ",") + setting.name;
   }
   job.argv = record::substitute(request.command, values);
+  if (const auto at = ranks_word(job.argv); at && values.contains(kRanksPerNode)) {
+    std::string& word = job.argv[*at];
+    word = word.substr(0, word.find('=') + 1) + values[kRanksPerNode];
+  }
   return job;
 }
 

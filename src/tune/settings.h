@@ -33,6 +33,17 @@ struct JobTraits {
   double input = 0.05;
   double cpu_wait = 0;                        ///< Of the rank that waited longest for a CPU.
   std::optional<TensorFlowSetup> tensorflow;  ///< From the first timed run; nothing for a PyTorch job.
+  double products = 0.2;
+  bool jax = false;
+  std::optional<Bytes> peak_without_checkpointing;  ///< An estimate, for the fullest rank.
+  std::optional<Bytes> gpu_capacity;
+  std::map<analysis::FindingKind, double> gains;  ///< Of each finding's change, by replay.
+
+  [[nodiscard]] Framework framework() const {
+    if (tensorflow) return Framework::TensorFlow;
+    return jax ? Framework::Jax : Framework::PyTorch;
+  }
+  [[nodiscard]] double gain(analysis::FindingKind kind) const { return gains.contains(kind) ? gains.at(kind) : 0; }
 };
 
 JobTraits traits_of(const analysis::Profile& profile);
@@ -43,6 +54,7 @@ struct Host {
   bool glibc_huge_pages = false;                  ///< It is 2.35 or later.
   std::string huge_page_mode;                     ///< "always", "madvise" or "never"; empty if unknown.
   std::map<std::string, std::string> allocators;  ///< The libraries that are installed, by name.
+  Bytes memory = 0;
 };
 
 /// Only reads: no setting of the system is ever changed.
@@ -68,6 +80,12 @@ struct TunedJob {
   /// One shell line. The injected settings are applied by the code in `site`, and without it are left out.
   [[nodiscard]] std::string line(const std::optional<std::filesystem::path>& site) const;
 };
+
+/// Stands in Setting::parameters for the value of torchrun's flag of this name.
+inline constexpr const char* kRanksPerNode = "--nproc-per-node";
+
+/// The index of the word that ends in that flag's value, if the command has one.
+std::optional<std::size_t> ranks_word(std::span<const std::string> argv);
 
 TunedJob tuned_job(const TuneRequest& request, std::span<const Setting> settings, const Choice& choice);
 

@@ -3,23 +3,25 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <chrono>
+#include <memory>
 
 #include "eaves/analysis/analyze.h"
 #include "eaves/analysis/cpu_wait.h"
 #include "eaves/base/error.h"
+#include "eaves/base/text.h"
 #include "eaves/process/interruption.h"
 #include "eaves/process/python.h"
+#include "eaves/record/nodes.h"
 #include "eaves/record/run_folder.h"
+#include "node_trial.h"
 #include "runner.h"
 #include "search.h"
 #include "settings.h"
+#include "warm_job.h"
 
 namespace eaves::tune {
 namespace fs = std::filesystem;
 namespace {
-
-using Clock = std::chrono::steady_clock;
 
 /// Steps are timed for this share of the budget in each run, within these limits.
 constexpr int kWindowsInBudget = 120;
@@ -31,6 +33,8 @@ constexpr int kFewestTimedSteps = 4;
 constexpr int kWarmUpsInBudget = 40;
 constexpr int kFewestWarmUpSteps = 3;
 constexpr int kMostWarmUpSteps = 10;
+/// A warm trial times at least one step, and as many as fit in this.
+constexpr Nanoseconds kWarmWindow = 250 * kMillisecond;
 /// For ending the last run and writing the reports.
 constexpr Nanoseconds kClosingTime = 300 * kMillisecond;
 
@@ -53,12 +57,19 @@ class Tuner {
     JobTraits traits = profile();
     Trial first = calibrate(traits);
     Candidates found = candidates(traits, first, inspect_host(), *request_);
-    const Bench bench{
-        .run = [&](const Choice& choice,
-                   Nanoseconds limit) { return time(tuned_job(*request_, found.settings, choice), limit).trial; },
-        .time_left = [this] { return time_left(); },
-        .notify = [this](const std::string& message) { say(message); }};
+    warm_steps_ = static_cast<int>(std::clamp<Nanoseconds>(kWarmWindow / first.step.value_or(1), 1, window_.steps));
+    Bench bench{.run =
+                    [&](const Choice& choice, Nanoseconds limit) {
+                      return within_memory(time(tuned_job(*request_, found.settings, choice), limit).trial);
+                    },
+                .time_left = [this] { return time_left(); },
+                .notify = [this](const std::string& message) { say(message); }};
+    if (!request_->launcher)
+      bench.run_warm = [&](const Choice& choice, Nanoseconds limit) {
+        return time_warm(found.settings, choice, limit);
+      };
     Tuning tuning = search(found.settings, std::move(first), bench);
+    end_warm_job();
     tuning.excluded = std::move(found.excluded);
     tuning.warnings.insert(tuning.warnings.begin(), warnings_.begin(), warnings_.end());
     tuning.budget = request_->budget;
@@ -72,7 +83,7 @@ class Tuner {
   }
 
  private:
-  [[nodiscard]] Nanoseconds elapsed() const { return std::chrono::nanoseconds(Clock::now() - start_).count(); }
+  [[nodiscard]] Nanoseconds elapsed() const { return steady_now() - start_; }
   [[nodiscard]] Nanoseconds time_left() const { return request_->budget - kClosingTime - elapsed(); }
 
   void say(const std::string& message) const {
@@ -89,16 +100,17 @@ class Tuner {
   JobTraits profile() {
     say("profiling the job");
     // The job's own output shows once, here, so that a job that cannot run says why.
+    const record::RecordRequest wanted{.job = {.argv = plain_.argv, .output = process::Output::ToStderr},
+                                       .folder = request_->folder,
+                                       .skip = request_->skip.value_or(2),
+                                       .steps = 1,
+                                       .step_source = request_->step_source,
+                                       .timeout = std::max<Nanoseconds>(1, time_left()),
+                                       .notify = [this](const std::string& message) { say(message); },
+                                       .store_ceilings = false,
+                                       .secrets = secrets_};
     const record::Recording recording =
-        record::record({.job = {.argv = plain_.argv, .output = process::Output::ToStderr},
-                        .folder = request_->folder,
-                        .skip = request_->skip.value_or(2),
-                        .steps = 1,
-                        .step_source = request_->step_source,
-                        .timeout = std::max<Nanoseconds>(1, time_left()),
-                        .notify = [this](const std::string& message) { say(message); },
-                        .store_ceilings = false,
-                        .secrets = secrets_});
+        request_->launcher ? record::record_on_nodes(*request_->launcher, wanted) : record::record(wanted);
     folder_ = recording.folder;
     lock_ = recording.lock;
     const record::Outcome outcome = recording.verdict.outcome;
@@ -119,8 +131,6 @@ class Tuner {
                       "the machine is idle",
                       format_share(traits.cpu_wait)));
     }
-    // TensorFlow's recorder takes forward calls for steps only when it is told to.
-    traits.trains = traits.trains || record::is_tensorflow_trace(recording.traces.front());
     return traits;
   }
 
@@ -128,11 +138,54 @@ class Tuner {
     if (process::InterruptionWatch::take() != 0) {
       return {.trial = {.status = Trial::Status::Interrupted, .problem = "interrupted"}};
     }
-    TimedRun run = time_job(job.launch(), window_, limit, folder_);
-    // Trials write much the same, so the first speaks for the rest.
-    for (const std::string& sentence : described_files_ ? run.files.problems : describe(run.files)) say(sentence);
-    described_files_ = described_files_ || !run.files.versions.empty() || !run.files.restored.empty();
+    end_warm_job();
+    TimedRun run = request_->launcher ? time_on_nodes(*request_->launcher, job.launch(), window_, limit, folder_)
+                                      : time_job(job.launch(), window_, limit, folder_);
+    tell_of(run.files);
     return run;
+  }
+
+  void tell_of(const process::ProtectedFiles& files) {
+    // Trials write much the same, so the first speaks for the rest.
+    for (const std::string& sentence : described_files_ ? files.problems : describe(files)) say(sentence);
+    described_files_ = described_files_ || !files.versions.empty() || !files.restored.empty();
+  }
+
+  [[nodiscard]] Trial within_memory(Trial trial) const {
+    const Bytes peak = trial.peak_reserved.value_or(trial.peak_resident);
+    if (trial.status != Trial::Status::Ok || !request_->memory || peak <= *request_->memory) return trial;
+    trial.status = Trial::Status::Failed;
+    trial.problem =
+        fmt::format("it took {}, and --memory allows {}", format_bytes(peak), format_bytes(*request_->memory));
+    return trial;
+  }
+
+  void end_warm_job() {
+    if (warm_job_) tell_of(warm_job_->end());
+    warm_job_.reset();
+  }
+
+  Trial time_warm(std::span<const Setting> settings, Choice choice, Nanoseconds limit) {
+    if (process::InterruptionWatch::take() != 0) return {.status = Trial::Status::Interrupted};
+    std::vector<std::string> switches;
+    std::vector<std::string> on;
+    for (std::size_t index = 0; index < settings.size(); ++index) {
+      if (!settings[index].switchable) continue;
+      switches.push_back(settings[index].name);
+      if (choice.erase(index) > 0) on.push_back(settings[index].name);
+    }
+    for (;;) {
+      const bool fresh = !warm_job_;
+      const Window window{.step_source = window_.step_source, .skip = window_.skip, .steps = warm_steps_};
+      if (fresh)
+        warm_job_ = std::make_unique<WarmJob>(tuned_job(*request_, settings, choice).launch(), joined(switches, ","),
+                                              window, folder_);
+      const TimedRun run = warm_job_->time(joined(on, ","), std::min(limit, time_left()));
+      if (run.trial.status == Trial::Status::Ok) return run.trial;
+      tell_of(run.files);
+      warm_job_.reset();
+      if (fresh || !run.ended_early) return run.trial;  // A job that has run to its end starts again.
+    }
   }
 
   /// The default's first run fixes which steps every run times, so that all meet the same epochs' ends and logging.
@@ -151,6 +204,8 @@ class Tuner {
     }
     if (run.trial.status == Trial::Status::TimedOut) fail_for_time();
     if (run.trial.status != Trial::Status::Ok) throw Error("the job could not be timed: " + run.trial.problem);
+    if (const Trial checked = within_memory(run.trial); checked.status != Trial::Status::Ok)
+      throw Error("the job as it was given must fit, but " + checked.problem);
     traits.tensorflow = run.tensorflow;
     window_.steps = run.trial.steps;
     window_.at_least = 0;
@@ -174,11 +229,12 @@ class Tuner {
     return job;
   }
 
-  static void write_commands(const TunedJob& plain, const TunedJob& winner, const std::optional<fs::path>& site,
-                             Tuning& tuning) {
-    tuning.default_command = plain.line(std::nullopt);
-    tuning.command = winner.line(site);
-    tuning.script_command = winner.line(std::nullopt);
+  void write_commands(const TunedJob& plain, const TunedJob& winner, const std::optional<fs::path>& site,
+                      Tuning& tuning) const {
+    const std::string launcher = request_->launcher ? *request_->launcher + ' ' : "";
+    tuning.default_command = launcher + plain.line(std::nullopt);
+    tuning.command = launcher + winner.line(site);
+    tuning.script_command = launcher + winner.line(std::nullopt);
     for (const SettingResult& result : tuning.settings) {
       if (result.fate != Fate::Kept) continue;
       tuning.script.insert(tuning.script.end(), result.setting.script.begin(), result.setting.script.end());
@@ -188,10 +244,12 @@ class Tuner {
   const TuneRequest* request_;
   TunedJob plain_;
   Secrets secrets_ = record::secrets_of(request_->command, request_->parameters);
-  Clock::time_point start_ = Clock::now();
+  Nanoseconds start_ = steady_now();
   fs::path folder_;
   std::shared_ptr<const record::FolderLock> lock_;
   Window window_;
+  std::unique_ptr<WarmJob> warm_job_;
+  int warm_steps_ = 1;
   bool described_files_ = false;
   int warm_up_steps_ = kFewestWarmUpSteps;
   std::vector<std::string> warnings_;

@@ -3,14 +3,32 @@
 
 #include <array>
 #include <cstdint>
+#include <filesystem>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "eaves/analysis/profile.h"
+#include "eaves/analysis/analyze.h"
+#include "eaves/analysis/verdict.h"
 
 namespace eaves::analysis {
+
+/// What does not depend on the clock. All but the memory are for the mean rank's step.
+enum class Count : std::uint8_t { Memory, Flops, Kernels, Synchronizations };
+inline constexpr std::array kCounts{Count::Memory, Count::Flops, Count::Kernels, Count::Synchronizations};
+/// As in --fail-memory.
+std::string_view to_string(Count count);
+
+struct CountGate {
+  Count count = Count::Memory;
+  double limit = 0;  ///< A fraction.
+  double a = 0;
+  double b = 0;
+
+  [[nodiscard]] bool tripped() const;
+};
 
 /// One of the two jobs. A job's step is the mean, over its ranks, of that step.
 struct ComparedJob {
@@ -32,6 +50,7 @@ struct ComparedJob {
   std::optional<double> cpu_wait_share;  ///< The largest of its ranks.
   int unprofiled_steps = 0;              ///< How many `unprofiled_step` is the median of.
   std::string_view processor = "CPU";    ///< Or "GPU" or "TPU".
+  EnumArray<Count, std::optional<double>, kCounts.size()> counts;
 };
 
 enum class ChangeKind : std::uint8_t {
@@ -80,8 +99,10 @@ struct Comparison {
   /// Half the width of the 95% interval around delta(). Unknown unless each job has two steps or more.
   std::optional<Nanoseconds> noise;
   std::optional<double> slower_limit;  ///< The gate, as a fraction. The caller sets it.
+  Evidence evidence;
+  std::vector<CountGate> gates;
 
-  // Each list sums exactly to delta(), and is largest in size first.
+  // Each list sums exactly to delta(), and is largest in size first. Beside a saved result, the last two are empty.
   std::vector<Change> lines;
   std::vector<Change> phases;
   std::vector<Change> operators;
@@ -93,10 +114,19 @@ struct Comparison {
   /// Between the means, because medians do not add up.
   [[nodiscard]] Nanoseconds delta() const { return b.mean - a.mean; }
   [[nodiscard]] std::optional<bool> beyond_noise() const;
+  [[nodiscard]] Verdict verdict() const { return evidence.verdict(slower_limit); }
+  /// Whether any gate did.
   [[nodiscard]] bool gate_tripped() const;
+  /// Throws Error if a job's count is unknown, or cannot be compared with the other's.
+  void add_gate(Count count, double limit);
 };
 
 /// Both profiles must have been made with Options::step_work. Throws Error if either one's step takes no time.
 Comparison compare(const Profile& a, const Profile& b);
+/// The same for several runs of each. All count as evidence, and the one with the median step is explained.
+Comparison compare(std::span<const Profile> a, std::span<const Profile> b);
+
+/// `path` is what `analyze` takes, a folder of several run folders, or the JSON of an analysis.
+std::vector<Profile> read_runs(const std::filesystem::path& path, Options options);
 
 }  // namespace eaves::analysis

@@ -148,6 +148,8 @@ struct RankProfile {
   std::optional<double> cpu_wait_share;
   std::optional<bool> cpu_has_bf16;
   std::optional<trace::PlannedStep> planned;
+  std::optional<double> samples;  ///< A step, if `eaves profile` counted them.
+  std::optional<double> tokens;
 
   std::vector<GpuSummary> gpus;
   std::vector<OperatorRow> operators;  ///< By name; most self time first.
@@ -181,6 +183,7 @@ struct Profile {
   std::vector<MemoryTrade> memory_trades;  ///< For the rank with the highest peak.
   Resources resources;
   std::optional<Projection> projection;
+  bool is_saved = false;  ///< It was read back from JSON, and has only what a comparison's budgets and gates need.
 };
 
 /// The memory that a rank computes in: the CPU's in a CPU job, else its fullest GPU's. Null if none was recorded.

@@ -20,6 +20,7 @@ inline constexpr StoredFormat kEstimateFormat{"eaves.estimate", 1};
 inline constexpr StoredFormat kGraphFormat{"eaves.graph", 1};
 inline constexpr StoredFormat kMachineFormat{"eaves.machine", 1};
 inline constexpr StoredFormat kPlanFormat{"eaves.plan", 1};
+inline constexpr StoredFormat kProfileFormat{"eaves.profile", 1};
 inline constexpr StoredFormat kRunFormat{"eaves.run", 1};
 inline constexpr StoredFormat kSamplesFormat{"eaves.resources", 1};
 inline constexpr StoredFormat kSweepPointFormat{"eaves.sweep_point", 1};

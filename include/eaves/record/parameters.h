@@ -26,7 +26,7 @@ using Assignment = std::map<std::string, std::string>;
 std::vector<std::string> parse_values(std::string_view list, std::string_view flag);
 
 /// Parses each `NAME=V1,V2`. A name is a letter or `_`, then letters, digits, `_` and `-`. Throws UsageError on
-/// anything else and on a name that is given twice.
+/// anything else and on a name that is given twice. `A:B=1:4,2:2` is one parameter that sets two names together.
 std::vector<Parameter> parse_parameters(std::span<const std::string> texts);
 
 /// Whether some word holds `{name}`.

@@ -117,6 +117,8 @@ struct TextStyle {
 
 /// The headline, the subject and the excerpts of Document::summary.
 std::string as_summary(const Document& document, const TextStyle& style);
+/// The same as GitHub's Markdown, with the warnings.
+std::string as_markdown(const Document& document);
 /// One section in depth. Throws std::invalid_argument if there is none of that id.
 std::string as_detail(const Document& document, const Excerpt& excerpt, const TextStyle& style);
 

@@ -18,7 +18,7 @@ render::Document document_of(const analysis::Comparison& result);
 /// The names that detail_text accepts.
 std::span<const std::string_view> comparison_detail_names();
 
-/// Whether the gate tripped, and how the noise bears on that. Empty if there is no gate.
+/// Whether each gate tripped. Empty if there is none.
 std::string gate_sentence(const analysis::Comparison& comparison);
 
 std::string to_json(const analysis::Comparison& comparison);

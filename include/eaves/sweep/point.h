@@ -14,7 +14,13 @@ namespace eaves::sweep {
 // The axes that eaves sets itself. Any other is a parameter of the command.
 inline constexpr const char* kThreadsAxis = "threads";
 inline constexpr const char* kRanksAxis = "ranks";
+inline constexpr const char* kNodesAxis = "nodes";
 inline constexpr const char* kDeviceAxis = "device";
+
+/// Whether the axis counts what computes, so that throughput should rise in step with it.
+inline bool is_concurrency(std::string_view axis) {
+  return axis == kThreadsAxis || axis == kRanksAxis || axis == kNodesAxis;
+}
 
 struct AxisValue {
   std::string axis;
@@ -80,7 +86,17 @@ struct StepFigures {
 
   std::vector<OperatorWork> operators;  ///< Those with a cost model; most time first.
   std::vector<TimeUse> uses;            ///< Of the mean rank's profiled step.
+  /// That step's critical path, by replay. These have the same names at every point, and sum to it.
+  std::vector<TimeUse> causes;
 
+  int nodes = 1;
+  bool gathers_weights = false;   ///< As FSDP does.
+  std::optional<double> samples;  ///< This and the tokens are a step's, summed over the ranks.
+  std::optional<double> tokens;
+  std::optional<double> cpu_wait_share;
+  bool busy_machine = false;  ///< Other programs took the CPUs that it needed.
+
+  [[nodiscard]] std::optional<double> a_second(std::optional<double> a_step) const;
   [[nodiscard]] std::optional<double> bytes() const { return dram_bytes ? dram_bytes : modelled_bytes; }
   [[nodiscard]] std::optional<double> flops_per_second() const;
   [[nodiscard]] std::optional<double> intensity() const;

@@ -38,6 +38,8 @@ struct SweepRequest {
   std::optional<Nanoseconds> timeout;  ///< For each run of the job.
   bool retry = false;                  ///< Run again the points that went wrong before.
 
+  std::optional<std::string> launcher;  ///< For the nodes axis: the start of a shell line, with `{nodes}` in it.
+
   analysis::Options analysis;
   std::optional<Bytes> memory;  ///< What one rank may use, for predicting the largest batch.
   SweepListener listener;

@@ -16,7 +16,7 @@ namespace eaves::sweep {
 
 enum class Shape : std::uint8_t {
   TooFewPoints,
-  // Along threads or ranks:
+  // Along threads, ranks or nodes:
   Ideal,
   Sublinear,
   BandwidthSaturated,
@@ -45,6 +45,17 @@ struct LargestFit {
   std::optional<std::int64_t> largest;  ///< Unknown without a capacity; 0 if nothing fits.
 };
 
+/// Whether the ranks divide a fixed batch, or each brings its own.
+enum class Scaling : std::uint8_t { Strong, Weak };
+inline std::string_view to_string(Scaling scaling) { return scaling == Scaling::Strong ? "strong" : "weak"; }
+
+/// The planner's estimate for more nodes than were measured.
+struct Forecast {
+  int nodes = 1;
+  Nanoseconds step = 0;
+  double speedup = 1;
+};
+
 struct Trajectory {
   std::string axis;
   Settings fixed;                   ///< The other axes.
@@ -59,6 +70,11 @@ struct Trajectory {
   std::string summary;      ///< The first of them.
   std::string blame;        ///< `responsible` as a sentence; empty if there are none.
   std::string fit_verdict;  ///< `fit` as sentences; empty if there is none.
+
+  // Along ranks or nodes:
+  std::optional<Scaling> scaling;
+  std::vector<TimeUse> losses;  ///< What each of StepFigures::causes adds to the last point, beyond ideal scaling.
+  std::vector<Forecast> forecast;
 };
 
 /// One for each axis that has several values, at each setting of the others. `memory` overrides a point's capacity.

@@ -123,6 +123,8 @@ struct RecorderNotes {
   std::optional<double> cpu_wait_share;
   std::optional<bool> cpu_has_bf16;  ///< In its instruction set.
   std::optional<PlannedStep> planned;
+  std::optional<double> samples;  ///< That go into the first model in a step.
+  std::optional<double> tokens;
 };
 
 /// The keys of the header that eaves understands. The rest may hold secrets, and is never kept.

@@ -1,4 +1,4 @@
-// Searching for the settings under which an unmodified PyTorch job runs fastest.
+// Searching for the settings under which an unmodified job runs fastest.
 #pragma once
 
 #include <filesystem>
@@ -17,14 +17,14 @@ namespace eaves::tune {
 
 /// Which settings may be tried, by their names without a value.
 struct SettingFilter {
-  std::set<std::string> allowed;  ///< Of those that change the numerics.
+  std::set<std::string> allowed;  ///< Of those that change the numerics or carry another risk.
   std::set<std::string> only;     ///< If not empty, these alone, whatever the profile says.
   std::set<std::string> without;
 };
 
 std::span<const std::string_view> setting_names();
 /// Those that are tried only when allowed.
-std::span<const std::string_view> lossy_setting_names();
+std::span<const std::string_view> opt_in_setting_names();
 
 struct TuneRequest {
   std::vector<std::string> command;
@@ -35,6 +35,8 @@ struct TuneRequest {
   std::optional<record::StepSource> step_source;  ///< By default found from the profile.
   std::optional<std::filesystem::path> folder;    ///< By default a new one under ./eaves-runs.
   std::function<void(const std::string&)> notify;
+  std::optional<Bytes> memory;          ///< The most that a rank may take: of its GPU, or else of the host.
+  std::optional<std::string> launcher;  ///< From record::launcher_line, for a job on several nodes.
 };
 
 struct TuneResult {
@@ -47,5 +49,8 @@ struct TuneResult {
 /// Leaves nothing running. An interruption ends the search, and what is known is returned. Throws Error if the job
 /// cannot be timed as it was given.
 TuneResult tune(const TuneRequest& request);
+
+/// One node's part in a trial on several nodes, which `tune` has prepared in `folder`. Throws Error if the job fails.
+void time_on_this_node(const std::vector<std::string>& command, const std::filesystem::path& folder);
 
 }  // namespace eaves::tune

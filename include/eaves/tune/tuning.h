@@ -31,6 +31,7 @@ struct Setting {
   bool likely = false;       ///< Part of the first bundle.
   bool lossy = false;        ///< Changes the numerics, and so is held to looser limits.
   bool needs_check = false;  ///< Can change results silently, so a job that cannot be checked does not get it.
+  bool switchable = false;   ///< Can be turned on and off between two steps of a running job.
   bool slow_start = false;   ///< Its first run may take minutes.
 };
 
@@ -56,8 +57,10 @@ struct Trial {
   int steps = 0;
   double page_faults = 0;  ///< A step.
   Bytes peak_resident = 0;
+  std::optional<Bytes> peak_reserved;  ///< On a GPU, by PyTorch's allocator.
   int threads = 0;
   int ranks = 1;
+  int nodes = 1;
   std::vector<std::int64_t> input_shape;  ///< Of the model's first tensor.
   std::int64_t model_calls = 0;           ///< A step.
   double work = 1;                        ///< Samples a step, over the default's.
@@ -75,18 +78,18 @@ enum class Fate : std::uint8_t {
   LeftOut,  ///< The search never had it; see Tuning::excluded.
 };
 
-struct SettingResult {
-  Setting setting;
-  Fate fate = Fate::NotTried;
-  std::string problem;           ///< Why it was dropped.
-  std::optional<double> effect;  ///< Speed with it over speed without, from the search: a rough figure.
-};
-
 /// A ratio of speeds, with its 95% interval.
 struct Speedup {
   double value = 1;
   double low = 1;
   double high = 1;
+};
+
+struct SettingResult {
+  Setting setting;
+  Fate fate = Fate::NotTried;
+  std::string problem;            ///< Why it was dropped.
+  std::optional<Speedup> effect;  ///< Speed with it over speed without, beside the best settings of that moment.
 };
 
 /// A setting that the search never had, and why.

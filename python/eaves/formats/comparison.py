@@ -4,7 +4,22 @@ from __future__ import annotations
 
 from eaves.formats.document import Document
 from eaves.formats.profile import Caveat
-from eaves.formats.records import Record, Table
+from eaves.formats.records import Omittable, Record, Table
+
+
+class Gate(Record):
+    """A limit on a figure that does not depend on the clock."""
+
+    #: `memory` in bytes, or `flops`, `kernels` or `syncs` in a step.
+    name: str
+    #: The growth that is allowed, as a fraction.
+    limit: float
+    #: The figure in A.
+    a: float
+    #: The figure in B.
+    b: float
+    #: Whether it grew by more than that.
+    tripped: bool
 
 
 class ComparedJob(Record):
@@ -146,12 +161,28 @@ class Comparison(Document):
     beyond_noise: bool | None
     #: The limit of `--fail-slower`, as a fraction.
     slower_limit: float | None
-    #: Whether `step_ratio` is over 1 plus that limit, whatever the noise.
+    #: Whether `ratio_low` is over 1 plus that limit, or one of `gates` tripped.
     gate_tripped: bool | None
     #: Whether events or files are missing from either job.
     partial: bool
+    #: `faster`, `slower`, `same` or `inconclusive`.
+    verdict: Omittable[str]
+    #: The steps that it rests on: `profiled`, `unprofiled`, or `interleaved` under `--run`.
+    basis: Omittable[str]
+    #: B's step over A's, in those steps.
+    ratio: Omittable[float]
+    #: The low end of its interval, which allows for the difference between runs.
+    ratio_low: Omittable[float]
+    #: The high end.
+    ratio_high: Omittable[float]
+    #: The number of A's runs behind it.
+    a_runs: Omittable[int]
+    #: The number of B's runs behind it.
+    b_runs: Omittable[int]
     #: What is missing or in doubt.
     warnings: Table[Caveat]
+    #: The other limits that were given.
+    gates: Omittable[Table[Gate]]
     #: The first job.
     a: ComparedJob
     #: The second job.
@@ -161,7 +192,7 @@ class Comparison(Document):
     changes: Table[Change]
     #: The phases: `input`, `forward`, `backward`, `optimizer` and `other`.
     phases: Table[Change]
-    #: Operators by name.
+    #: Operators by name; empty if a job is a saved result.
     operators: Table[OperatorChange]
     #: Operators by name and shapes, or by name alone if either trace has no shapes.
     shapes: Table[OperatorChange]

@@ -73,6 +73,10 @@ class SweepPoint(Record):
     roof_gbps: float | None
     #: `gflops` over the highest rate that the roofline allows at this intensity.
     share_of_roof: float | None
+    #: The first dimension of the model's first input, summed over the ranks, which assumes data parallelism.
+    samples_per_second: Omittable[float]
+    #: The same for its elements, if it is a matrix of integers.
+    tokens_per_second: Omittable[float]
     #: Whether the point was kept from an earlier run of the sweep.
     resumed: bool
     #: The job as one shell line; null for a trace from elsewhere.
@@ -90,6 +94,17 @@ class LostTime(Record):
     name: str
     #: What it loses in a profiled step: against ideal scaling for threads and ranks, and in plain time for a parameter.
     lost_us: float
+
+
+class Forecast(Record):
+    """The planner's estimate for more nodes than were measured."""
+
+    #: The number of nodes.
+    nodes: int
+    #: The estimated step.
+    step_us: float
+    #: The estimated throughput over the first point's.
+    speedup: float | None
 
 
 class Trajectory(Record):
@@ -130,6 +145,13 @@ class Trajectory(Record):
     main_operators: list[str]
     #: What loses most time, the largest loss first.
     responsible: Table[LostTime]
+    #: Along ranks or nodes: `strong` if they divide a fixed amount of work, or `weak` if each brings its own.
+    scaling: Omittable[str]
+    #: Along ranks or nodes, the last point's step beyond ideal scaling, split by replay into `communication`,
+    #: `stragglers`, `input`, `kernels` and `host work`.
+    losses: Omittable[Table[LostTime]]
+    #: The points of `--forecast`.
+    forecast: Omittable[Table[Forecast]]
 
 
 class Sweep(Document):
@@ -194,8 +216,12 @@ class Setting(Record):
     #: `kept`, `unconfirmed`, `not_faster`, `no_effect` (it found nothing to change), `dropped` (it broke the job,
     #: changed its results or was far slower), `not_tried` (the budget ran out) or `left_out` (of the search).
     result: str
-    #: Speed with it over speed without it: a rough figure from the search.
+    #: Speed with it over speed without it, beside the best settings at that point of the search.
     effect: float | None
+    #: The lower end of its 95% confidence interval.
+    effect_low: float | None
+    #: The upper end.
+    effect_high: float | None
     #: Whether it changes the job's numerics, and so is held to looser limits.
     changes_numerics: bool
     #: What it does.
@@ -225,6 +251,8 @@ class Trial(Record):
     page_faults: float | None
     #: Its peak resident memory.
     peak_resident_bytes: int | None
+    #: The most that PyTorch reserved on a GPU.
+    peak_reserved_bytes: int | None
     #: The time of the whole run, start-up included.
     wall_us: float
     #: What went wrong.
@@ -274,7 +302,7 @@ class Tuning(Document):
     elapsed_us: float
     #: Every setting that was considered.
     settings: Table[Setting]
-    #: Every run, in order.
+    #: Every fresh run, in order.
     runs: Table[Trial]
 
 

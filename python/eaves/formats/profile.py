@@ -311,6 +311,8 @@ class Budget(Record):
     max_us: float
     #: The part of `copies` that moves data between host and GPU.
     host_transfer_us: float
+    #: The kernels and copies in a step or, with no GPU, the operators.
+    launches: Omittable[float]
     #: The lines that sum to `mean_us`.
     lines: Table[MeanBudgetLine]
     #: What kept the device idle, the longest first.
@@ -698,6 +700,8 @@ class Rank(Record):
     unprofiled_step_us: float | None
     #: The median recorded step less that one.
     profiler_overhead_us: float | None
+    #: Each step that `eaves profile` timed without the profiler.
+    unprofiled_steps_us: Omittable[list[float]]
     #: The step that was predicted by the plan that the job ran under.
     planned_step_us: Omittable[float]
     #: The same for the tensors on the fullest rank.

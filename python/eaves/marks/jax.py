@@ -14,10 +14,10 @@ from typing import Any
 
 import jax
 
-from eaves.errors import UsageError
 from eaves.formats.document import write_file
 from eaves.recorder.channel import Channel
 from eaves.recorder.exits import uninterrupted
+from eaves.recorder.tuning.stopwatch import Stopwatch
 from eaves.recorder.unprofiled import UnprofiledSteps
 
 TRACE_SUFFIX = ".xplane.pb"
@@ -149,10 +149,48 @@ class _Recorder:
         self._report("waiting", steps_saved=self._done - self._skip, saved_source="optimizer")
 
 
-def injected() -> _Recorder | None:
+class _Timer:
+    """One trial of `eaves tune`. With no model in sight, the arrays left by the first step stand for outputs."""
+
+    def __init__(self, channel: Channel, seconds: float) -> None:
+        self._channel = channel
+        self._place = place_in_job()
+        self._stopwatch = Stopwatch(channel, seconds, lambda: jax.block_until_ready(jax.live_arrays()))
+        self._done = 0
+        self._outputs: list[float] = []
+        self._active = True
+
+    def begin_marks(self) -> None:
+        self._channel.report(state="waiting", step_source="optimizer", **(self._place or {}))
+
+    def mark(self) -> None:
+        self._done += 1
+        if self._done == 1:
+            arrays = [
+                each.addressable_data(0)
+                for each in jax.live_arrays()
+                if jax.numpy.issubdtype(each.dtype, jax.numpy.floating)
+            ]
+            self._outputs = sorted(float(abs(each).mean()) for each in arrays if each.size)
+        if self._active and self._stopwatch.step_ended(self._done):
+            self._write()
+            self._stopwatch.finish(has_peers=self._place is not None)
+
+    def end_marks(self, abrupt: bool) -> None:
+        if self._active and not abrupt:
+            self._stopwatch.wait_for_last_step()
+            self._write()
+
+    def _write(self) -> None:
+        self._active = False
+        rank = self._place["rank"] if self._place else 0
+        self._stopwatch.write(rank, {"outputs": self._outputs}, threads=len(os.sched_getaffinity(0)))
+
+
+def injected() -> _Recorder | _Timer | None:
     channel = Channel.from_environment()
-    if channel is not None and "EAVES_TIME_SECONDS" in os.environ:
-        raise UsageError("eaves tune cannot time a JAX job; eaves sweep --param compares its settings")
+    if channel is not None and (seconds := os.environ.get("EAVES_TIME_SECONDS")):
+        return _Timer(channel, float(seconds))
     return None if channel is None else _Recorder(channel)
 
 

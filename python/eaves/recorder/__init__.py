@@ -59,17 +59,22 @@ def after_import(name: str, action: Callable[[], None]) -> None:
 
 def attach(channel: Channel | None) -> None:
     if listed := os.environ.get("EAVES_SETTINGS"):
-        from . import settings
+        from .tuning.settings import apply_settings
 
-        settings.apply(listed)  # First, so that a trial times their wrappers too.
+        apply_settings(listed)  # First, so that a trial times their wrappers too.
     if channel is None:
         return
     channel.mark("torch")
     try:
         from . import hooks, recorder
 
-        if seconds := os.environ.get("EAVES_TIME_SECONDS"):
-            from .timer import Timer
+        if switches := os.environ.get("EAVES_SWITCHES"):
+            from .tuning.settings import Switches
+            from .tuning.switcher import Switcher
+
+            hooks.install(Switcher(channel, Switches(switches)))
+        elif seconds := os.environ.get("EAVES_TIME_SECONDS"):
+            from .tuning.timer import Timer
 
             hooks.install(Timer(channel, float(seconds)))
         else:

@@ -59,6 +59,8 @@ def _watch_modules(recorder: Recorder) -> None:
         if is_compiling() or not recorder.active:
             return original(module, *args, **kwargs)
         scope = tell(recorder, recorder.enter_module, module)
+        if scope is not None:
+            tell(recorder, recorder.count_batch, module, args, kwargs)
         returned = False
         try:
             result = original(module, *args, **kwargs)

@@ -142,6 +142,12 @@ class Recorder:
         profiling = self._recording or self._capture_recording
         return None if profiling is None else profiling.open_module(module, outermost)
 
+    def count_batch(self, module: Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        recording = self._recording
+        is_model = self._nesting.modules == 1 and id(module) in self._outermost and not in_backward()
+        if is_model and recording is not None and not recording.in_lead_in:
+            recording.batches.add(id(module), args, kwargs)
+
     def observe(self, module: Module, inputs: Any, outputs: Any) -> None:
         """Is shown each forward call, before `leave_module`, while a subclass has `observing` set."""
 

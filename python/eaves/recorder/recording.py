@@ -24,6 +24,7 @@ from torch.optim import Optimizer
 
 from . import distributed, gpus, memory, trace_file
 from .backlog import Backlog
+from .batches import Batches
 from .compiled.events import described
 from .cpu_wait import CpuWait
 from .lines.ranges import frame_name, line_events
@@ -127,6 +128,8 @@ class Recording(Profiling):
         self._step: Annotation | None = None
         self._keeps_lead_in = False
         self.backlog = Backlog()
+        self.batches = Batches()
+        self._batch_a_step: dict[str, float] = {}
         self._cpu_wait = CpuWait()
         self._cpu_wait_share: float | None = None
         self._tracer = Tracer(_CheapestRange)
@@ -174,6 +177,7 @@ class Recording(Profiling):
             # Read now, since a job that ends early has dropped its model by the time that the trace is saved.
             self._untracked_bytes = self._old_blocks.surviving_bytes()
             self._names.relabel()
+            self._batch_a_step = self.batches.a_step(self.whole_steps)
 
     def prolong_lead_in(self) -> None:
         """By one step, in which no lines are followed."""
@@ -220,6 +224,7 @@ class Recording(Profiling):
             "torch": str(torch.__version__),
             "threads": torch.get_num_threads(),
             **facts,
+            **self._batch_a_step,
             "cpu_has_bf16": _cpu_has_bf16(),
             "cpu_wait_share": self._cpu_wait_share,
             "untracked_cpu_bytes": self._untracked_bytes,

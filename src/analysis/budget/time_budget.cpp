@@ -141,6 +141,8 @@ void add_steps(const Calls& calls, const Steps& steps, const Segments& timeline,
 void add_overhead(const trace::RecorderNotes& notes, RankProfile& rank) {
   rank.threads = notes.threads;
   rank.planned = notes.planned;
+  rank.samples = notes.samples;
+  rank.tokens = notes.tokens;
   rank.cpu_has_bf16 = notes.cpu_has_bf16;
   rank.cpu_wait_share = notes.cpu_wait_share;
   if (notes.unprofiled_steps.empty()) return;

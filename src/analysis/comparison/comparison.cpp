@@ -30,6 +30,32 @@ std::vector<Budget> job_steps(const Profile& profile) {
   return steps;
 }
 
+std::optional<double> matrix_flops_of(const ComparedJob& job) {
+  const Roofline& roofline = job.roofline;
+  return roofline.complete && roofline.step ? std::optional(roofline.step->matrix_flops) : std::nullopt;
+}
+
+void add_counts(const Profile& profile, ComparedJob& job) {
+  double kernels = 0;
+  double waits = 0;
+  for (const RankProfile& rank : profile.ranks) {
+    kernels += rank.mean_step.launches;
+    for (const SyncRow& row : rank.sources.synchronizations) waits += row.calls;
+  }
+  // An older saved result lacks these.
+  const auto a_rank = [&](double sum) { return std::isnan(sum) ? std::nullopt : std::optional(sum / job.ranks); };
+  job.counts = {{job.peak, matrix_flops_of(job), a_rank(kernels), a_rank(waits)}};
+}
+
+RunSteps steps_of_run(const Profile& profile) {
+  RunSteps run{.unprofiled = profile.ranks.front().unprofiled_steps, .cpu_wait_share = longest_cpu_wait(profile)};
+  for (const Budget& step : job_steps(profile)) run.profiled.push_back(total(step.lines()));
+  const LineTimes lines = job_budget(profile).lines();
+  if (profile.ranks.front().mean_step.on_gpu() && total(lines) > 0)
+    run.device_share = static_cast<double>(lines[Line::Compute]) / static_cast<double>(total(lines));
+  return run;
+}
+
 ComparedJob describe_job(const Profile& profile, const std::vector<Budget>& steps) {
   const RankProfile& first = profile.ranks.front();
   const std::filesystem::path file = first.file;
@@ -54,6 +80,7 @@ ComparedJob describe_job(const Profile& profile, const std::vector<Budget>& step
     job.peak = memory->peak;
     job.peak_counts_older_blocks = memory->counts_older_blocks;
   }
+  add_counts(profile, job);
   return job;
 }
 
@@ -94,11 +121,6 @@ std::vector<MemoryChange> memory_changes(const Profile& a, const Profile& b) {
   std::ranges::stable_sort(rows.begin() + 1, rows.end(), std::greater(),
                            [](const MemoryChange& row) { return std::abs(row.delta().value_or(0)); });
   return rows;
-}
-
-std::optional<double> matrix_flops_of(const ComparedJob& job) {
-  const Roofline& roofline = job.roofline;
-  return roofline.complete && roofline.step ? std::optional(roofline.step->matrix_flops) : std::nullopt;
 }
 
 /// What makes the two steps unlike, beyond their speed.
@@ -142,9 +164,45 @@ std::optional<bool> Comparison::beyond_noise() const {
   return noise ? std::optional(std::abs(delta()) > *noise) : std::nullopt;
 }
 
+std::string_view to_string(Count count) {
+  constexpr EnumArray<Count, std::string_view, kCounts.size()> kFlags{{"memory", "flops", "kernels", "syncs"}};
+  return kFlags[count];
+}
+
+bool CountGate::tripped() const { return b > a * (1 + limit) * (1 + 1e-9); }
+
 bool Comparison::gate_tripped() const {
-  constexpr double kRounding = 1e-12;  // A ratio that is exactly at the limit has not passed it.
-  return slower_limit && step_ratio > 1 + *slower_limit + kRounding;
+  return (slower_limit && evidence.exceeds(*slower_limit) == true) || std::ranges::any_of(gates, &CountGate::tripped);
+}
+
+void Comparison::add_gate(Count count, double limit) {
+  const std::optional<double> of_a = a.counts[count];
+  const std::optional<double> of_b = b.counts[count];
+  if (!of_a || !of_b) {
+    throw Error(
+        fmt::format("--fail-{}: {}'s figure is unknown; record the job with `eaves profile`, and see the warnings of "
+                    "`eaves analyze`",
+                    to_string(count), of_a ? "B" : "A"));
+  }
+  if (count == Count::Memory && a.peak_counts_older_blocks != b.peak_counts_older_blocks)
+    throw Error(
+        "--fail-memory: only one job's peak counts blocks older than its recording; record both in the same way");
+  gates.push_back({count, limit, *of_a, *of_b});
+}
+
+Comparison compare(std::span<const Profile> a, std::span<const Profile> b) {
+  std::array<std::vector<RunSteps>, 2> runs;
+  std::array<std::vector<const Profile*>, 2> profiles;
+  for (std::size_t side = 0; side < 2; ++side) {
+    for (const Profile& profile : side == 0 ? a : b) {
+      runs[side].push_back(steps_of_run(profile));
+      profiles[side].push_back(&profile);
+    }
+  }
+  const auto step = [](const Profile* profile) { return total(job_budget(*profile).lines()); };
+  Comparison result = compare(*low_median(profiles[0], step), *low_median(profiles[1], step));
+  if (a.size() + b.size() > 2) result.evidence = weigh_runs(runs[0], runs[1]);
+  return result;
 }
 
 Comparison compare(const Profile& a, const Profile& b) {
@@ -165,7 +223,11 @@ Comparison compare(const Profile& a, const Profile& b) {
       result.warnings.push_back({warning.code, fmt::format("{}: {}", name, warning.message), warning.count});
     }
   }
-  add_operator_changes(a, b, result);
+  const bool saved = a.is_saved || b.is_saved;
+  if (!saved) add_operator_changes(a, b, result);
+  for (Change& phase : saved ? result.phases : std::span<Change>()) phase.noise.reset();  // A saved step has no phases.
+  const bool one_run = !saved && !a.ranks[0].file.empty() && a.ranks[0].file == b.ranks[0].file;
+  result.evidence = weigh_runs(std::array{steps_of_run(a)}, std::array{steps_of_run(b)}, one_run);
   for (std::vector<Change>* list : {&result.lines, &result.phases, &result.operators, &result.shapes}) {
     std::ranges::stable_sort(*list, std::greater(), [](const Change& change) {
       return std::pair(std::abs(change.delta()), std::abs(change.a.time));

@@ -8,7 +8,7 @@
 #include "eaves/record/record.h"
 #include "eaves/record/run_folder.h"
 #include "eaves/report/memory_report.h"
-#include "step_flag.h"
+#include "run_flags.h"
 
 namespace eaves::cli {
 namespace {

@@ -15,7 +15,8 @@
 #include "eaves/base/quantity.h"
 #include "eaves/base/text.h"
 #include "eaves/report/sweep_report.h"
-#include "step_flag.h"
+#include "forecast.h"
+#include "run_flags.h"
 
 namespace eaves::cli {
 namespace {
@@ -24,28 +25,27 @@ namespace fs = std::filesystem;
 using sweep::PointStatus;
 using sweep::SweepPoint;
 
-/// A positive amount, in the unit that `scale` turns the parser's into.
-std::optional<std::int64_t> quantity(const Invocation& invocation, const std::string& flag, const auto& parse,
-                                     double scale, std::string_view examples) {
-  const auto text = invocation.value(flag);
+std::optional<Nanoseconds> parse_timeout(const Invocation& invocation) {
+  const auto text = invocation.value("--timeout");
   if (!text) return std::nullopt;
-  const double value = static_cast<double>(parse(*text).value_or(0)) * scale;
-  if (!(value >= 1 && value < 1e18)) throw UsageError(fmt::format("{} takes {}, not '{}'", flag, examples, *text));
-  return std::llround(value);
+  const double time = parse_seconds(*text).value_or(0) * kSecond;
+  if (!(time >= 1 && time < 1e18))
+    throw UsageError(fmt::format("--timeout takes a time, as in 90, 90s or 5min, not '{}'", *text));
+  return std::llround(time);
 }
 
 sweep::SweepRequest sweep_request(const Invocation& invocation) {
   using sweep::SweepRequest;
-  SweepRequest request{
-      .command = invocation.child,
-      .traces = invocation.operands,
-      .folder = invocation.value("--output"),
-      .skip = invocation.integer("--skip", SweepRequest::kDefaultSkip, 0),
-      .steps = invocation.integer("--steps", SweepRequest::kDefaultSteps, 1),
-      .timeout = quantity(invocation, "--timeout", parse_seconds, kSecond, "a time, as in 90, 90s or 5min"),
-      .retry = invocation.has("--retry"),
-      .memory = quantity(invocation, "--memory", parse_bytes, 1, "a size, as in 40GB or 40GiB")};
-  for (const std::string axis : {sweep::kThreadsAxis, sweep::kRanksAxis, sweep::kDeviceAxis}) {
+  SweepRequest request{.command = invocation.child,
+                       .traces = invocation.operands,
+                       .folder = invocation.value("--output"),
+                       .skip = invocation.integer("--skip", SweepRequest::kDefaultSkip, 0),
+                       .steps = invocation.integer("--steps", SweepRequest::kDefaultSteps, 1),
+                       .timeout = parse_timeout(invocation),
+                       .retry = invocation.has("--retry"),
+                       .launcher = invocation.value("--launcher"),
+                       .memory = parse_memory_limit(invocation)};
+  for (const std::string axis : {sweep::kNodesAxis, sweep::kThreadsAxis, sweep::kRanksAxis, sweep::kDeviceAxis}) {
     const std::string flag = "--" + axis;
     if (const auto list = invocation.value(flag)) request.axes.push_back({axis, record::parse_values(*list, flag)});
   }
@@ -98,7 +98,9 @@ int run_sweep(const Invocation& invocation) {
   Progress progress;
   request.listener = {std::bind_front(&Progress::say, &progress), std::bind_front(&Progress::starting, &progress),
                       std::bind_front(&Progress::done, &progress)};
-  const sweep::Sweep sweep = run_sweep(std::move(request));
+  const std::vector<int> further = forecast_nodes(invocation);
+  sweep::Sweep sweep = run_sweep(std::move(request));
+  add_forecasts(invocation, further, sweep);
   if (sweep.folder) {
     output.kept_json = *sweep.folder / record::kSweepFile;
     output.html = output.html.value_or(*sweep.folder / record::kReportFile);
@@ -115,7 +117,7 @@ int run_sweep(const Invocation& invocation) {
 
 Command sweep_command() {
   return {.name = "sweep",
-          .summary = "Run a job over threads, ranks, devices or parameters, and say how it scales",
+          .summary = "Run a job over threads, ranks, nodes, devices or parameters, and say how it scales",
           .examples =
               "eaves sweep --threads 1,2,4,8 -- python train.py\n"
               "eaves sweep --ranks 1,2 --param batch=16,32,64 -- python train.py --batch {batch}\n"
@@ -126,6 +128,10 @@ Command sweep_command() {
               {
                   {"--threads", "N,N", "threads per rank (if nothing else is swept: 1, 2, 4 and so on)"},
                   {"--ranks", "N,N", "processes on this machine, started by torchrun"},
+                  {"--nodes", "N,N", "values for {nodes}; the command runs once on each node, through srun"},
+                  {"--launcher", "LINE", "runs the words after it on each of {nodes} nodes, in place of srun"},
+                  {"--forecast", "N,N", "continue --nodes to these counts with the planner's estimates"},
+                  {"--cluster", "NAME", "for --forecast: a preset or a cluster file (default: the GPU's usual node)"},
                   {"--device", "D,D", "values for {device}, such as cpu,cuda", {"cpu", "cuda"}},
                   {.names = "--param",
                    .value_name = "NAME=V,V",

@@ -93,13 +93,23 @@ void change_tables(KeyVisitor& out, const Comparison& comparison) {
             change_keys);
   out.table("phases", comparison.phases, "The phases: `input`, `forward`, `backward`, `optimizer` and `other`",
             change_keys);
-  out.table("operators", comparison.operators, "Operators by name", operator_change_keys);
+  out.table("operators", comparison.operators, "Operators by name; empty if a job is a saved result",
+            operator_change_keys);
   out.table("shapes", comparison.shapes, "Operators by name and shapes, or by name alone if either trace has no shapes",
             operator_change_keys);
   out.table("memory", comparison.memory,
             "The peak of the device that computes, on the fullest rank; then its roles, if `eaves profile` recorded "
             "both jobs",
             memory_change_keys);
+}
+
+void count_gate_keys(KeyVisitor& out, const CountGate& gate) {
+  out.record("comparison.Gate", "A limit on a figure that does not depend on the clock");
+  out.key("name", gate.count, "`memory` in bytes, or `flops`, `kernels` or `syncs` in a step");
+  out.key("limit", gate.limit, "The growth that is allowed, as a fraction");
+  out.key("a", gate.a, "The figure in A");
+  out.key("b", gate.b, "The figure in B");
+  out.key("tripped", gate.tripped(), "Whether it grew by more than that");
 }
 
 void verdict_keys(KeyVisitor& out, const Comparison& comparison) {
@@ -113,10 +123,22 @@ void verdict_keys(KeyVisitor& out, const Comparison& comparison) {
   out.key("confidence", kConfidence, "The confidence level of that interval");
   out.key("beyond_noise", comparison.beyond_noise(), "Whether `delta_us` is larger than the noise");
   out.key("slower_limit", comparison.slower_limit, "The limit of `--fail-slower`, as a fraction");
-  out.key("gate_tripped", if_known(comparison.slower_limit.has_value(), comparison.gate_tripped()),
-          "Whether `step_ratio` is over 1 plus that limit, whatever the noise");
+  out.key("gate_tripped", if_known(comparison.slower_limit || !comparison.gates.empty(), comparison.gate_tripped()),
+          "Whether `ratio_low` is over 1 plus that limit, or one of `gates` tripped");
   out.key("partial", comparison.a.partial || comparison.b.partial,
           "Whether events or files are missing from either job");
+  out.added_later([&] {
+    const Evidence& evidence = comparison.evidence;
+    out.key("verdict", comparison.verdict(), "`faster`, `slower`, `same` or `inconclusive`");
+    out.key("basis", evidence.basis,
+            "The steps that it rests on: `profiled`, `unprofiled`, or `interleaved` under `--run`");
+    out.key("ratio", evidence.ratio, "B's step over A's, in those steps");
+    out.key("ratio_low", if_finite(evidence.low),
+            "The low end of its interval, which allows for the difference between runs");
+    out.key("ratio_high", if_finite(evidence.high), "The high end");
+    out.key("a_runs", evidence.runs_a, "The number of A's runs behind it");
+    out.key("b_runs", evidence.runs_b, "The number of B's runs behind it");
+  });
 }
 
 }  // namespace
@@ -127,6 +149,7 @@ void comparison_keys(KeyVisitor& out, const Comparison& comparison) {
   out.format({"eaves.comparison", 1});
   verdict_keys(out, comparison);
   out.table("warnings", comparison.warnings, "What is missing or in doubt", warning_keys);
+  out.added_later([&] { out.table("gates", comparison.gates, "The other limits that were given", count_gate_keys); });
   out.object("a", comparison.a, "The first job", compared_job_keys);
   out.object("b", comparison.b, "The second job", compared_job_keys);
   change_tables(out, comparison);
@@ -135,6 +158,7 @@ void comparison_keys(KeyVisitor& out, const Comparison& comparison) {
 void comparison_tables(KeyVisitor& out, const Comparison& comparison) {
   out.csv("summary", std::span(&comparison, 1), verdict_keys);
   out.csv("warnings", comparison.warnings, warning_keys);
+  out.csv("gates", comparison.gates, count_gate_keys);
   out.each(std::array{&comparison.a, &comparison.b}, [&](const ComparedJob* job) {
     out.key("job", job == &comparison.a ? "a" : "b", "`a` or `b`");
     out.csv("jobs", std::span(job, 1), compared_job_keys);

@@ -85,9 +85,13 @@ void budget_section(Writer& out, const Comparison& comparison) {
   out.note("The tables explain the change between the mean steps, because medians do not add up.");
 }
 
+void verdict_section(Writer& out, const Comparison& comparison) {
+  out.fact("Verdict", verdict_sentence(comparison));
+  out.fact("Gate", gate_sentence(comparison));
+}
+
 void noise_section(Writer& out, const Comparison& comparison) {
   out.fact("Noise", noise_sentence(comparison));
-  out.fact("Gate", gate_sentence(comparison));
   const std::size_t longest = std::max(comparison.a.steps.size(), comparison.b.steps.size());
   if (longest < 2 || !out.on_page()) return;
   Plot plot{.title = "Each step",
@@ -145,6 +149,8 @@ Table work_table(const Writer& out, const Comparison& comparison, const std::vec
 }
 
 void operators_section(Writer& out, const Comparison& comparison) {
+  if (comparison.operators.empty())
+    return out.absent("A saved result has no operators to compare; give its run folder.");
   out.table(work_table(out, comparison, comparison.operators, false));
   if (out.in_summary()) return;
   out.note(
@@ -239,10 +245,8 @@ std::vector<KeyFigure> key_figures(const Comparison& comparison) {
        comparison.noise ? fmt::format("± {} of noise", format_time(*comparison.noise)) : "noise unknown"},
       {"Peak memory", delta ? signed_bytes(*delta) : "unknown",
        peak.a || peak.b ? fmt::format("{} to {}", bytes(peak.a), bytes(peak.b)) : "not recorded"}};
-  if (comparison.slower_limit) {
-    figures.push_back({"Gate", comparison.gate_tripped() ? "failed" : "passed",
-                       fmt::format("at {:g}% slower", 100 * *comparison.slower_limit)});
-  }
+  figures.push_back(
+      {"Verdict", std::string(to_string(comparison.verdict())), comparison.gate_tripped() ? "a gate failed" : ""});
   return figures;
 }
 
@@ -264,7 +268,8 @@ render::Document document_of(const analysis::Comparison& result) {
           .caution = unprofiled_sentence(result),
           .warnings = messages_of(result.warnings),
           .figures = key_figures(result),
-          .sections = {{"budget", "What changed", of(budget_section), 1, 60'000},
+          .sections = {{"verdict", "Verdict", of(verdict_section), 1, 5'000},
+                       {"budget", "What changed", of(budget_section), 1, 60'000},
                        {"lines", "", of(lines_section)},
                        {"phases", "", of(phases_section)},
                        {"noise", "Noise", of(noise_section), 200, 200'000},
@@ -273,8 +278,15 @@ render::Document document_of(const analysis::Comparison& result) {
                        {"rooflines", "Rooflines", of(rooflines_section), 400, 700'000},
                        {"memory", "Memory", of(memory_section), 30, 20'000},
                        more_section(compared::kShowParts)},
-          .summary = {
-              {"lines"}, {"operators", 5}, {"shapes", 3}, {"phases"}, {"noise"}, {"memory"}, {"rooflines"}, {"more"}}};
+          .summary = {{"verdict"},
+                      {"lines"},
+                      {"operators", 5},
+                      {"shapes", 3},
+                      {"phases"},
+                      {"noise"},
+                      {"memory"},
+                      {"rooflines"},
+                      {"more"}}};
 }
 
 }  // namespace eaves::report

@@ -54,8 +54,13 @@ std::string label_of(const Change& change) {
 }
 
 std::string headline_of(const Comparison& comparison) {
-  std::string text = fmt::format("{}: the median step goes from {} to {}.", relative_change(comparison.step_ratio),
-                                 format_time(comparison.a.spread.median), format_time(comparison.b.spread.median));
+  const Verdict verdict = comparison.verdict();
+  std::string text = verdict == Verdict::Inconclusive ? "It is unclear whether B is slower or faster than A"
+                     : verdict == Verdict::Same       ? "B is about as fast as A"
+                                                      : relative_change(comparison.evidence.ratio);
+  text += fmt::format("{} the median {}step goes from {} to {}.", verdict == Verdict::Inconclusive ? ", although" : ":",
+                      comparison.evidence.basis == Basis::Profiled ? "" : "profiled ",
+                      format_time(comparison.a.spread.median), format_time(comparison.b.spread.median));
   const Change& first = comparison.lines[0];
   const Change& second = comparison.lines[1];
   if (first.delta() == 0) return text;
@@ -63,10 +68,7 @@ std::string headline_of(const Comparison& comparison) {
   if (10 * std::abs(second.delta()) >= std::abs(first.delta())) {
     text += fmt::format("; then {}, {}", label_of(second), signed_time(second.delta()));
   }
-  if (comparison.beyond_noise() != false) return text + '.';
-  // From two steps the interval is so wide that it hides a tenfold change.
-  const bool few = std::min(comparison.a.steps.size(), comparison.b.steps.size()) == 2;
-  return text + (few ? ". Two steps are too few to rule out noise." : ". The difference could be noise.");
+  return text + '.';
 }
 
 std::string unprofiled_sentence(const Comparison& comparison) {
@@ -74,7 +76,8 @@ std::string unprofiled_sentence(const Comparison& comparison) {
   constexpr double kDisagreement = 1.2;
   const ComparedJob& a = comparison.a;
   const ComparedJob& b = comparison.b;
-  if (!a.unprofiled_step || !b.unprofiled_step || std::min(a.unprofiled_steps, b.unprofiled_steps) < kFewestSteps)
+  if (!a.unprofiled_step || !b.unprofiled_step || std::min(a.unprofiled_steps, b.unprofiled_steps) < kFewestSteps ||
+      comparison.evidence.doubt == Doubt::BusyMachine)
     return {};
   const double ratio = fraction_of(*b.unprofiled_step, *a.unprofiled_step);
   if (ratio < kDisagreement * comparison.step_ratio && comparison.step_ratio < kDisagreement * ratio) return {};
@@ -187,15 +190,5 @@ std::string missing_limits_sentence(const Comparison& comparison) {
 }
 
 }  // namespace compared
-
-std::string gate_sentence(const analysis::Comparison& comparison) {
-  if (!comparison.slower_limit) return {};
-  const bool tripped = comparison.gate_tripped();
-  const std::string text =
-      fmt::format("{}: B's median step is {:.4f} times A's, and the limit is {:g}", tripped ? "FAILED" : "Passed",
-                  comparison.step_ratio, 1 + *comparison.slower_limit);
-  if (!comparison.noise) return text + "; the noise is unknown.";
-  return fmt::format("{}; the noise is ±{:.4f}.", text, fraction_of(*comparison.noise, comparison.a.mean));
-}
 
 }  // namespace eaves::report

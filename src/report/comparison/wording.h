@@ -10,6 +10,8 @@
 namespace eaves::report::compared {
 
 /// The answer: how much faster or slower B is, and on which lines.
+/// With what would settle it, if it is open.
+std::string verdict_sentence(const analysis::Comparison& comparison);
 std::string headline_of(const analysis::Comparison& comparison);
 
 /// Empty unless the steps that ran without the profiler tell another story than the recorded ones.

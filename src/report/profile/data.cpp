@@ -161,7 +161,7 @@ void warning_keys(KeyVisitor& out, const Warning& warning) {
 
 void profile_keys(KeyVisitor& out, const Profile& profile) {
   out.record("profile.Profile", "Where a job's time and memory go. `eaves analyze`, `profile` and `demo` write it");
-  out.format({"eaves.profile", 1});
+  out.format(kProfileFormat);
   out.key("partial", profile.partial, "Whether some events or files are missing from the result");
   out.table("warnings", profile.warnings, "What is missing or in doubt", warning_keys);
   out.table("findings", profile.findings, "What to change, the largest gain first", finding_keys);

@@ -51,6 +51,8 @@ void mean_step_keys(KeyVisitor& out, const MeanStep& mean) {
   out.key("median_us", us(mean.spread.median), "Their median");
   out.key("max_us", us(mean.spread.maximum), "The longest of them");
   out.key("host_transfer_us", us(mean.host_transfers), "The part of `copies` that moves data between host and GPU");
+  out.added_later(
+      [&] { out.key("launches", mean.launches, "The kernels and copies in a step or, with no GPU, the operators"); });
   out.table("lines", kLines, "The lines that sum to `mean_us`", [&](Line line) { mean_line_keys(out, mean, line); });
   out.table("idle_causes", mean.idle_causes, "What kept the device idle, the longest first", idle_cause_keys);
 }
@@ -348,6 +350,8 @@ void rank_keys(KeyVisitor& out, const RankProfile& rank) {
             "The median recorded step less that one");
   });
   out.added_later([&] {
+    out.key("unprofiled_steps_us", list_of(rank.unprofiled_steps, [](Nanoseconds step) { return us(step); }),
+            "Each step that `eaves profile` timed without the profiler");
     out.known_if(rank.planned, [&](const trace::PlannedStep& planned) {
       out.key("planned_step_us", us(planned.time), "The step that was predicted by the plan that the job ran under");
       out.key("planned_peak_bytes", planned.tensor_bytes, "The same for the tensors on the fullest rank");

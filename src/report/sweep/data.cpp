@@ -62,6 +62,12 @@ void step_figures_keys(KeyVisitor& out, const StepFigures& figures) {
   });
   out.key("share_of_roof", figures.share_of_roof(),
           "`gflops` over the highest rate that the roofline allows at this intensity");
+  out.added_later([&] {
+    out.key("samples_per_second", figures.a_second(figures.samples),
+            "The first dimension of the model's first input, summed over the ranks, which assumes data parallelism");
+    out.key("tokens_per_second", figures.a_second(figures.tokens),
+            "The same for its elements, if it is a matrix of integers");
+  });
 }
 
 std::span<const OperatorWork> operators_at(const SweepPoint& point) {
@@ -91,6 +97,13 @@ void lost_time_keys(KeyVisitor& out, const TimeUse& loss) {
   out.key("lost_us", us(loss.time),
           "What it loses in a profiled step: against ideal scaling for threads and ranks, and in plain time for a "
           "parameter");
+}
+
+void forecast_keys(KeyVisitor& out, const Forecast& forecast) {
+  out.record("experiments.Forecast", "The planner's estimate for more nodes than were measured");
+  out.key("nodes", forecast.nodes, "The number of nodes");
+  out.key("step_us", us(forecast.step), "The estimated step");
+  out.key("speedup", if_finite(forecast.speedup), "The estimated throughput over the first point's");
 }
 
 void axis_key(KeyVisitor& out, const Trajectory& trajectory) {
@@ -125,6 +138,15 @@ void trajectory_keys(KeyVisitor& out, const Sweep& sweep, const Trajectory& traj
   out.key("main_operators", main_operators(trajectory, sweep.points),
           "The operators that take most time and have a place on the roofline");
   out.table("responsible", trajectory.responsible, "What loses most time, the largest loss first", lost_time_keys);
+  out.added_later([&] {
+    out.key("scaling", trajectory.scaling,
+            "Along ranks or nodes: `strong` if they divide a fixed amount of work, or `weak` if each brings its own");
+    out.table("losses", trajectory.losses,
+              "Along ranks or nodes, the last point's step beyond ideal scaling, split by replay into `communication`, "
+              "`stragglers`, `input`, `kernels` and `host work`",
+              lost_time_keys);
+    out.table("forecast", trajectory.forecast, "The points of `--forecast`", forecast_keys);
+  });
 }
 
 }  // namespace

@@ -69,6 +69,8 @@ Row point_row(const SweepPoint& point, std::size_t columns) {
                                                      : fmt::format("{} to {}", format_time(figures->step_low),
                                                                    format_time(figures->step_high))},
                            si_cell(figures->flops_per_second(), "FLOP/s"),
+                           figures->samples ? si_cell(figures->a_second(figures->samples), "") : Cell{},
+                           figures->tokens ? si_cell(figures->a_second(figures->tokens), "") : Cell{},
                            figures->intensity() ? number_cell(figures->intensity(), format_intensity) : unknown_cell(),
                            figures->share_of_roof() ? share_cell(figures->share_of_roof()) : Cell{},
                            number_cell(figures->peak_bytes, format_size)});
@@ -91,6 +93,8 @@ void points_section(Writer& out, const Sweep& sweep) {
   table.columns.insert(table.columns.end(), {{"step time"},
                                              {"quartiles", Holds::Text, "half of the timed steps lie between these"},
                                              {"achieved"},
+                                             {"samples/s"},
+                                             {"tokens/s"},
                                              {"FLOP/byte", Holds::Number, "arithmetic intensity"},
                                              {"of roofline"},
                                              {"peak memory"},
@@ -119,10 +123,13 @@ void verdicts_section(Writer& out, const Sweep& sweep) {
     const bool said = &trajectory == sweep.trajectories.data() && trajectory.verdict.starts_with(trajectory.summary);
     const std::string_view verdict =
         trim(std::string_view(trajectory.verdict).substr(said ? trajectory.summary.size() : 0));
-    if (verdict.empty() && trajectory.blame.empty() && trajectory.fit_verdict.empty()) continue;
+    if (verdict.empty() && trajectory.blame.empty() && trajectory.fit_verdict.empty() &&
+        scaling_sentences(trajectory).empty())
+      continue;
     out.heading("Along " + title_of(trajectory));
     out.paragraph(verdict);
     out.paragraph(trajectory.blame);
+    out.paragraph(scaling_sentences(trajectory));
     out.paragraph(trajectory.fit_verdict);
   }
   out.left_out(out.limit(), all.size(), "trajectories", kRestInCsv);

@@ -102,6 +102,15 @@ void trajectory_chart(Writer& out, const Sweep& sweep, const Trajectory& traject
     line.points.push_back(place);
   }
   if (line.points.empty()) return out.absent("No operator has a known cost; `eaves analyze` on this point says why.");
+  Series ahead{.points = {line.points.back()}, .colour = Colour::Grey, .dashed = true};
+  for (const sweep::Forecast& forecast : trajectory.forecast) {
+    ahead.points.push_back(
+        {line.points.back().x, line.points.back().y * forecast.speedup / trajectory.speedups.back()});
+    const std::string name = fmt::format("nodes={}, estimated", forecast.nodes);
+    plot.marks.push_back({ahead.points.back(), Colour::Grey, Symbol::Diamond, 5,
+                          Tip(name).row("step time", format_time(forecast.step)).str(), name});
+  }
+  if (!trajectory.forecast.empty()) plot.series.push_back(std::move(ahead));
   plot.series.push_back(std::move(line));
   out.chart(plot);
   if (plot.flat_roofs.empty()) out.note("The hardware's limits are unknown; --machine or --gpu gives them.");
@@ -124,6 +133,19 @@ Plot scaling_chart(const Trajectory& trajectory, std::span<const Station> statio
                           .tip = Tip(at.name).row("throughput", fmt::format("{:.2f} times", at.speedup)).str(),
                           .label = at.value == trajectory.stops_at ? "scaling stops" : ""});
   }
+  if (trajectory.forecast.empty()) return plot;
+  Series ahead{.points = {plot.series[1].points.back()}, .colour = Colour::Orange, .dashed = true};
+  for (const sweep::Forecast& forecast : trajectory.forecast) {
+    const auto count = static_cast<double>(forecast.nodes);
+    plot.series[0].points.push_back({count, count / least});
+    ahead.points.push_back({count, forecast.speedup});
+    plot.marks.push_back({ahead.points.back(), Colour::Orange, Symbol::Diamond, 4,
+                          Tip(fmt::format("nodes={}", forecast.nodes))
+                              .row("estimated", fmt::format("{:.2f} times", forecast.speedup))
+                              .str()});
+  }
+  plot.series.push_back(std::move(ahead));
+  plot.legend.push_back({"estimated by the planner", Colour::Orange, Symbol::Dashes});
   return plot;
 }
 
@@ -173,17 +195,41 @@ std::string title_of(const Trajectory& trajectory) {
                                   : fmt::format("{}, at {}", trajectory.axis, to_string(trajectory.fixed));
 }
 
+std::string scaling_sentences(const Trajectory& trajectory) {
+  std::vector<sweep::TimeUse> losses = trajectory.losses;
+  std::ranges::stable_sort(losses, std::greater(), &sweep::TimeUse::time);
+  std::erase_if(losses, [most = losses.empty() ? 0 : losses.front().time](const sweep::TimeUse& loss) {
+    return loss.time <= 0 || loss.time < most / 50;
+  });
+  std::vector<std::string> sentences;
+  if (trajectory.scaling) sentences.push_back(fmt::format("This is {} scaling.", to_string(*trajectory.scaling)));
+  if (!losses.empty()) {
+    sentences.push_back(fmt::format(
+        "By replay, the last point's profiled step loses {}.", joined(losses, ", ", [](const sweep::TimeUse& loss) {
+          return fmt::format("{} to {}", format_time(loss.time),
+                             loss.name == "kernels" ? "smaller or slower kernels" : loss.name);
+        })));
+  }
+  if (!trajectory.forecast.empty()) {
+    sentences.push_back(fmt::format(
+        "The planner estimates {}.", joined(trajectory.forecast, "; ", [](const sweep::Forecast& each) {
+          return fmt::format("{:.2f} times the first point's throughput on {} nodes", each.speedup, each.nodes);
+        })));
+  }
+  return joined(sentences, " ");
+}
+
 void trajectory_section(Writer& out, const Sweep& sweep, const Trajectory& trajectory) {
   out.paragraph(trajectory.verdict);
   out.paragraph(trajectory.blame);
+  out.paragraph(scaling_sentences(trajectory));
   const std::vector<Station> stations = stations_of(sweep, trajectory, out.limit());
   if (!stations.empty()) {
     trajectory_chart(out, sweep, trajectory, stations);
     out.left_out(stations.size(), trajectory.points.size(), "points", kRestInCsv);
     out.table(operator_table(sweep, trajectory, stations));
   }
-  const bool concurrency = trajectory.axis == sweep::kThreadsAxis || trajectory.axis == sweep::kRanksAxis;
-  if (concurrency && stations.size() > 1) out.chart(scaling_chart(trajectory, stations));
+  if (sweep::is_concurrency(trajectory.axis) && stations.size() > 1) out.chart(scaling_chart(trajectory, stations));
   out.fact("", trajectory.fit_verdict);
   if (trajectory.fit && !stations.empty()) out.chart(memory_chart(trajectory, *trajectory.fit, stations));
 }

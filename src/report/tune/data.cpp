@@ -17,7 +17,12 @@ void setting_keys(KeyVisitor& out, const tune::SettingResult& result) {
   out.key("result", result.fate,
           "`kept`, `unconfirmed`, `not_faster`, `no_effect` (it found nothing to change), `dropped` (it broke the job, "
           "changed its results or was far slower), `not_tried` (the budget ran out) or `left_out` (of the search)");
-  out.key("effect", result.effect, "Speed with it over speed without it: a rough figure from the search");
+  out.known_if(result.effect, [&](const tune::Speedup& effect) {
+    out.key("effect", effect.value,
+            "Speed with it over speed without it, beside the best settings at that point of the search");
+    out.key("effect_low", effect.low, "The lower end of its 95% confidence interval");
+    out.key("effect_high", effect.high, "The upper end");
+  });
   out.key("changes_numerics", result.setting.lossy,
           "Whether it changes the job's numerics, and so is held to looser limits");
   out.key("summary", unless_empty(result.setting.summary), "What it does");
@@ -37,6 +42,7 @@ void trial_keys(KeyVisitor& out, const Tuning& tuning, const tune::Trial& trial)
     out.key("relative_samples", trial.work, "Samples a step, over the default's");
     out.key("page_faults", trial.page_faults, "Page faults a step");
     out.key("peak_resident_bytes", trial.peak_resident, "Its peak resident memory");
+    out.key("peak_reserved_bytes", trial.peak_reserved, "The most that PyTorch reserved on a GPU");
   });
   out.key("wall_us", us(trial.wall), "The time of the whole run, start-up included");
   out.key("problem", unless_empty(trial.problem), "What went wrong");
@@ -55,11 +61,11 @@ void speedup_keys(KeyVisitor& out, const std::optional<tune::Speedup>& known, st
 void tuning_tables(KeyVisitor& out, const Tuning& tuning) {
   std::vector<tune::SettingResult> settings = tuning.settings;
   for (const auto& [name, reason] : tuning.excluded) {
-    const bool lossy = std::ranges::count(tune::lossy_setting_names(), name) > 0;
+    const bool lossy = reason.starts_with("it changes the numerics");
     settings.push_back({.setting = {.name = name, .reason = reason, .lossy = lossy}, .fate = tune::Fate::LeftOut});
   }
   out.table("settings", settings, "Every setting that was considered", setting_keys);
-  out.table("runs", tuning.trials, "Every run, in order",
+  out.table("runs", tuning.trials, "Every fresh run, in order",
             [&](const tune::Trial& trial) { trial_keys(out, tuning, trial); });
 }
 

@@ -95,6 +95,11 @@ std::vector<std::string> tuning_evidence(const Tuning& tuning) {
 
 std::string format_speedup(double factor) { return fmt::format("{:.2f}x", factor); }
 
+Cell effect_cell(const std::optional<tune::Speedup>& effect) {
+  if (!effect) return {};
+  return {fmt::format("{} ({:.2f} to {:.2f})", format_speedup(effect->value), effect->low, effect->high)};
+}
+
 /// What it does and why it was tried, or why it was dropped.
 std::string remark(const SettingResult& result) {
   if (result.fate == Fate::Dropped) return result.problem;
@@ -105,16 +110,14 @@ std::string remark(const SettingResult& result) {
 void settings_section(Writer& out, const Tuning& tuning) {
   Table table{{{"Setting", Holds::Text},
                {"result", Holds::Text},
-               {"rough effect", Holds::Number, "the speed with it over the speed without"},
+               {"effect", Holds::Text, "the speed with it over the speed without, and its 95% confidence interval"},
                {"what it does, and why", Holds::Prose}}};
   for (const Fate fate :
        {Fate::Kept, Fate::Unconfirmed, Fate::Dropped, Fate::NotFaster, Fate::NoEffect, Fate::NotTried}) {
     for (const SettingResult& result : tuning.settings) {
       if (result.fate != fate || table.rows.size() == out.limit()) continue;
-      table.rows.push_back({{result.setting.name},
-                            {spaced(to_string(fate))},
-                            number_cell(result.effect, format_speedup),
-                            {remark(result)}});
+      table.rows.push_back(
+          {{result.setting.name}, {spaced(to_string(fate))}, effect_cell(result.effect), {remark(result)}});
     }
   }
   for (const auto& [name, reason] : tuning.excluded) table.rows.push_back({{name}, {"left out"}, {}, {reason}});

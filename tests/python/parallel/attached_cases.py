@@ -158,7 +158,7 @@ def accumulation_by_the_loop(zoo, job):
 
 @under(DATA)
 def no_sync_sends_no_gradient(zoo, job):
-    from eaves.verify.comparison import Observer
+    from eaves.verification.comparison import Observer
 
     model, sent = zoo.parallel(job), []
     for hold in (model.no_sync, contextlib.nullcontext):

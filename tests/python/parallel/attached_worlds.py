@@ -28,8 +28,8 @@ import torch.distributed as dist
 from attached_models import BUILDERS, CONFIGS
 from eaves.graphs.builders import build
 from eaves.parallel.plan import read_plan
-from eaves.verify.comparison import compare, predicted_bytes
-from eaves.verify.ranks import run_ranks
+from eaves.verification.comparison import compare, predicted_bytes
+from eaves.verification.ranks import run_ranks
 
 CLUSTER = {
     "backend": "gloo",

@@ -12,7 +12,7 @@ import torch.distributed as dist
 import torch.distributed.checkpoint as checkpoint
 from eaves.parallel import startup
 from eaves.parallel.graph import weights
-from eaves.verify.comparison import compare
+from eaves.verification.comparison import compare
 from torch import nn
 from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
 from torch.distributed.tensor import DTensor

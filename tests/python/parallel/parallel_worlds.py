@@ -36,8 +36,8 @@ from eaves.graphs.tracing import call_arguments
 from eaves.parallel import startup
 from eaves.parallel.graph.traces import signature, trace_call
 from eaves.parallel.plan import read_plan
-from eaves.verify.comparison import compare, predicted_bytes
-from eaves.verify.ranks import run_ranks
+from eaves.verification.comparison import compare, predicted_bytes
+from eaves.verification.ranks import run_ranks
 
 # Slow enough that even these small models are worth splitting.
 CLUSTER = {

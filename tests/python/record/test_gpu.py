@@ -102,7 +102,7 @@ def test_tune_times_the_jobs_gpu(eaves, launcher, tmp_path, name, length):
 )
 def test_where_a_job_computes_in_tf32(monkeypatch, capability, layer, matmul, tf32):
     import torch
-    from eaves.recorder import precision
+    from eaves.recorder.tuning import precision
 
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
     torch.set_float32_matmul_precision(matmul)

@@ -9,7 +9,7 @@ from tensorflow.python.eager import record
 
 from ..channel import Channel
 from ..exits import ExitWatch
-from ..stopwatch import Stopwatch
+from ..tuning.stopwatch import Stopwatch
 from . import runtime
 from .fingerprint import Fingerprint, seed_job
 from .steps import StepFinder

@@ -16,7 +16,7 @@ from torch.optim import Optimizer
 from torch.utils._pytree import tree_flatten
 from torch.utils.data._utils.fetch import _MapDatasetFetcher
 
-from .hooks import wrapping
+from ..hooks import wrapping
 
 MOST_TENSORS = 512
 

@@ -9,7 +9,7 @@ import torch
 from torch.nn import Module
 from torch.nn.modules.conv import _ConvNd
 
-from . import modules
+from .. import modules
 
 # By type, or by the name of a mode for fp32 products.
 _EPSILONS: dict[object, float] = {"tf32": 2.0**-10, "bf16": 2.0**-7, torch.float16: 2.0**-10, torch.bfloat16: 2.0**-7}

@@ -9,12 +9,13 @@ from torch.nn import Module
 from torch.nn.modules.dropout import _DropoutNd
 from torch.optim import Optimizer
 
-from . import gpus, precision, settings
-from .channel import Channel
+from .. import gpus
+from ..channel import Channel
+from ..hooks import tell, watch_step_of, wrapping
+from ..recorder import Recorder
+from ..recording import place_in_job
+from . import precision, settings
 from .fingerprint import Fingerprint, seed_job, tensors_in
-from .hooks import tell, watch_step_of, wrapping
-from .recorder import Recorder
-from .recording import place_in_job
 from .stopwatch import Stopwatch
 
 
@@ -134,6 +135,7 @@ class Timer(Recorder):
             self._rank,
             self._fingerprint.parts,
             threads=torch.get_num_threads(),
+            peak_reserved_bytes=max(map(torch.cuda.max_memory_reserved, gpus.in_use()), default=None),
             input_shape=self._shape,
             model_calls=self._calls,
             applied=sorted(settings.applied),

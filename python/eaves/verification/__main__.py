@@ -87,8 +87,8 @@ def _verify(options: argparse.Namespace) -> dict[str, Any]:
     from eaves.parallel.graph.traces import signature, trace_call
     from eaves.parallel.parameters import check_parameter_hooks, check_parameters
     from eaves.parallel.plan import read_plan
-    from eaves.verify.comparison import compare, predicted_bytes, trained_types
-    from eaves.verify.ranks import run_ranks
+    from eaves.verification.comparison import compare, predicted_bytes, trained_types
+    from eaves.verification.ranks import run_ranks
 
     plan = read_plan(options.plan)
     if options.device == "cuda" and torch.cuda.device_count() < plan.devices:

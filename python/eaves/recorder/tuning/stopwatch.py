@@ -13,7 +13,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from .channel import Channel
+from ..channel import Channel
 
 CHECKED_STEPS = 3
 _MOST_STEPS_AHEAD = 32
@@ -57,6 +57,10 @@ class Stopwatch:
         # Waiting for a GPU at every step would hide the overlap that the job really has.
         self._end_ns = self._now(drain=enough)
         return enough
+
+    def wait_for_last_step(self) -> None:
+        """For a loop that has ended before it had enough steps."""
+        self._end_ns = self._now(drain=True)
 
     def write(self, rank: int, fingerprint: dict[str, list[float]], **facts: Any) -> None:
         first, faults, start_ns = self._start or (self._done, 0, 0)
