@@ -27,12 +27,17 @@ Gaps gaps_of(const Calls& calls, const RankProfile& rank, const CountedWork& wor
   const Nanoseconds queued = mean.budget.lines()[Line::DeviceGaps];
   const bool gpu_memory =
       std::ranges::any_of(rank.memory, [](const DeviceMemory& memory) { return memory.device != "cpu"; });
+  Nanoseconds loading = 0;
+  for (const OperatorRow& row : rank.operators) {
+    if (row.name.starts_with("cuLibraryLoad") || row.name.starts_with("cuModuleLoad")) loading += row.step_self.cpu;
+  }
   return {.shapes = !calls.has_shapes(),
           .memory = trace.memory.empty(),
           .unexplained_idle =
               queued > mean.duration() / 5 && static_cast<double>(queued) > mean.launches * kLongestLaunchGap,
           .gpu_events = trace.gpu.empty() && (gpu_memory || trace.diagnostics[trace::Fault::LaunchWithoutKernel] > 0 ||
                                               (rank.partial && !trace.header.gpus.empty())),
+          .starting_up = loading > mean.duration() / 10,
           .graph_kernels = work.graph_kernels};
 }
 

@@ -17,6 +17,7 @@ struct Gaps {
   bool memory = false;
   bool unexplained_idle = false;  ///< Queued work waited far longer than a launch takes.
   bool gpu_events = false;        ///< Although there are signs of a GPU.
+  bool starting_up = false;       ///< Much of the step goes to loading kernels.
   std::int64_t graph_kernels = 0;
 };
 

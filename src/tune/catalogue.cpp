@@ -327,7 +327,8 @@ constexpr auto kRows = std::to_array<Row>({
                                   .reason = fmt::format("{} share a machine", counted(at.local_ranks, "rank")),
                                   .script = {R"(eaves.apply_settings("pin-ranks")  # before any use of torch)"},
                                   .promise = 0.05}},
-                    .impossible = when(at.local_ranks < 2 || at.local_ranks > at.host.cpus, "it needs several ranks on a machine, and a CPU for each")}; }},
+                    .impossible = at.local_ranks < 2 ? "no two ranks share a machine"
+                                                     : when(at.local_ranks > at.host.cpus, "ranks outnumber CPUs")}; }},
     {.name = "ddp-no-buffer-broadcast", .only_for = Framework::PyTorch,
      .risk = "the ranks' batch-norm statistics would drift apart", .offer = [](const Situation& at) {
        return ddp_offer(at, "each rank keeps its own buffers", "broadcast_buffers=False", 1); }},
@@ -338,7 +339,7 @@ constexpr auto kRows = std::to_array<Row>({
      .risk = "a step with fewer micro-batches would clip gradients before they are averaged", .offer = [](const Situation& at) {
        Offer offer = ddp_offer(at, "only the last micro-batch reduces the gradients", "", 1);
        offer.settings.front().script = {"with model.no_sync(): ...  # around every micro-batch but the last"};
-       if (at.first.model_calls < 2) offer.impossible = "the job does not accumulate gradients";
+       if (offer.impossible.empty() && at.first.model_calls < 2) offer.impossible = "the job does not accumulate gradients";
        return offer; }},
     {.name = "ddp-bucket-view", .only_for = Framework::PyTorch, .offer = [](const Situation& at) {
        return ddp_offer(at, "gradients live in DDP's buckets, and are not copied", "gradient_as_bucket_view=True", 0.03); }},

@@ -27,6 +27,8 @@ constexpr double kWarmShare = 0.6;
 constexpr int kFewestReservedPairs = 4;
 constexpr int kMostReservedPairs = 10;
 constexpr int kFewestPairs = 3;
+/// A gain this large, as a logarithm, needs few pairs.
+constexpr double kObviousGain = 0.35;
 constexpr int kMostPairs = 30;
 /// Up to this many pairs say too little about their own scatter.
 constexpr int kFewPairs = 5;
@@ -51,7 +53,7 @@ double cost(const Trial& trial) { return std::log(static_cast<double>(trial.step
 /// needs far stronger evidence than one at the end.
 bool is_settled(const Speedup& speedup, int pairs) {
   if (pairs < kFewestPairs) return false;
-  if (speedup.high < kLeastWin || (speedup.low > 1.2 && speedup.high < 1.02 * speedup.value)) return true;
+  if (speedup.high < kLeastWin || (speedup.low > 1.2 && speedup.high < 1.06 * speedup.value)) return true;
   const bool wins_at_twice_the_width = speedup.low * speedup.low / speedup.value > kLeastWin;
   return pairs >= kMostReservedPairs && (speedup.value < kLeastWin || wins_at_twice_the_width);
 }
@@ -130,7 +132,10 @@ class Search {
   [[nodiscard]] Nanoseconds spare_time() const {
     const auto share = static_cast<Nanoseconds>(kConfirmationShare * static_cast<double>(at_start_));
     const Nanoseconds pair = pair_wall();
-    return bench_->time_left() - pair * std::clamp<Nanoseconds>(share / pair, kFewestReservedPairs, kMostReservedPairs);
+    const bool obvious = !best_.empty() && mean(costs({})) - mean(costs(best_)) > kObviousGain;
+    const Nanoseconds pairs = obvious ? std::clamp<Nanoseconds>(share / pair, kFewestPairs, kFewPairs)
+                                      : std::clamp<Nanoseconds>(share / pair, kFewestReservedPairs, kMostReservedPairs);
+    return bench_->time_left() - (pair * pairs);
   }
 
   [[nodiscard]] bool can_search(const Choice& choice) const {

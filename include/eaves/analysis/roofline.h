@@ -35,7 +35,8 @@ struct RooflinePoint {
   std::optional<double> peak_flops_per_second;  ///< The flat roof for its data type.
   std::optional<Nanoseconds> bound;             ///< The least time that the roofs allow.
   Limit limit = Limit::Unknown;
-  std::string note;  ///< Why it sits above the roof, or what was assumed.
+  std::string note;            ///< Why it sits above the roof, or what was assumed.
+  bool channels_last = false;  ///< Its first tensor is a batch of images in that layout.
 
   [[nodiscard]] std::optional<double> intensity() const;
   [[nodiscard]] std::optional<double> flops_per_second() const;

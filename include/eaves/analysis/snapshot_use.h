@@ -22,6 +22,7 @@ struct SiteUse {
   Bytes at_end = 0;
   Bytes growth = 0;      ///< For each step; 0 unless it grew in both halves of the history.
   Bytes at_failure = 0;  ///< At the last one.
+  bool before_history = false;
 };
 
 enum class Shortage : std::uint8_t { Full, Fragmented, Unknown };

@@ -37,6 +37,8 @@ class Holder(Record):
     line: int | None
     #: Its function or, with no Python on the stack, the backward node.
     function: str | None
+    #: Whether these blocks have no stack because they are older than the history.
+    before_history: bool
     #: What it had requested and not freed at the peak.
     peak_bytes: int
     #: The same at the end.

@@ -31,18 +31,27 @@ bool is_in_sdpa(const Calls& calls, Index event) {
   return false;
 }
 
+bool holds_backward_pass(const Calls& calls, const trace::HostEvent& step) {
+  return std::ranges::any_of(calls.backward_links(), [&](const BackwardLink& link) {
+    const Nanoseconds start = calls.event(link.node).start;
+    return step.start <= start && start < step.end;
+  });
+}
+
 }  // namespace
 
 Marks::Marks(const Calls& calls, const Steps& steps, const Costs& costs)
     : calls_(calls), steps_(steps), marks_(calls.size()) {
   const std::vector<bool> again = find_recomputation(calls, costs);
+  bool has_closure = false;
   for (Index index = 0; index < calls.size(); ++index) {
     const Index parent = calls.event(index).parent;
+    if (calls[index].role == Role::OptimizerStep) has_closure = holds_backward_pass(calls, calls.event(index));
     if (again[index] || ((*this)[parent] & mark::kRecomputed) != 0) add(index, mark::kRecomputed);
-    // A closure's passes run inside the step, and have sequence numbers.
-    const bool updates =
-        ((*this)[parent] & mark::kOptimizerStep) != 0 && !calls[index].in_backward &&
-        (calls.event(index).link == trace::kAbsent || calls.event(index).kind == trace::HostKind::Runtime);
+    // A closure's passes run inside the step, and have sequence numbers. Under emit_nvtx, so has every call.
+    const bool updates = ((*this)[parent] & mark::kOptimizerStep) != 0 && !calls[index].in_backward &&
+                         (!has_closure || calls.event(index).link == trace::kAbsent ||
+                          calls.event(index).kind == trace::HostKind::Runtime);
     if (updates || calls[index].role == Role::OptimizerStep) add(index, mark::kOptimizerStep);
   }
   if (!calls.runs_graphs()) mark_attention();

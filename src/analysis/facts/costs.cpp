@@ -216,6 +216,19 @@ void drop_delegating_calls(const Calls& calls, std::vector<Index>& ids, std::vec
   }
 }
 
+/// A checkpoint's recomputation ends as soon as the last operator has saved its inputs, before that operator runs.
+bool was_cut_short(const Calls& calls, Index index) {
+  const auto builds_graph = [&](Index at) {
+    return calls[at].in_backward && calls.event(at).link != trace::kAbsent && !is_backward_node(calls.event(at));
+  };
+  if (!calls.info(index).op.matrix || !builds_graph(index)) return false;
+  const Index end = calls.end_of(index);
+  for (Index inner = index + 1; inner < end; ++inner) {
+    if (!calls.name(inner).ends_with("detach")) return false;
+  }
+  return end > index + 1 && (end == calls.size() || !builds_graph(end));
+}
+
 }  // namespace
 
 Costs::Costs(const Calls& calls, const Steps& steps) : ids_(calls.size(), kNone), delegating_(calls.size()) {
@@ -258,6 +271,11 @@ Costs::Costs(const Calls& calls, const Steps& steps) : ids_(calls.size(), kNone)
     if (costs_[id].known() && (costs_[id].matrix_flops || !op.matrix)) ids_[index] = id;
   }
   drop_delegating_calls(calls, ids_, delegating_);
+  for (Index index = 0; index < calls.size(); ++index) {
+    if (ids_[index] == kNone || !was_cut_short(calls, index)) continue;
+    ids_[index] = kNone;
+    delegating_[index] = true;
+  }
 }
 
 }  // namespace eaves::analysis

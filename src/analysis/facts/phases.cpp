@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <limits>
 
+#include "eaves/base/text.h"
+
 namespace eaves::analysis {
 namespace {
 
@@ -53,6 +55,18 @@ MarkedPhases collect_marks(const Calls& calls) {
   for (const trace::Range& module : calls.trace().modules) marks.forward_work.push_back(module.start);
   std::ranges::sort(marks.forward_work);
   return marks;
+}
+
+/// A trace with no operators has only the user's word for its phases.
+Segments labelled(const Calls& calls, std::string_view word, Phase phase) {
+  Segments found;
+  for (Index index = 0; index < calls.size(); ++index) {
+    const HostEvent& event = calls.event(index);
+    if (calls[index].role == Role::Label && event.thread == calls.main_thread() &&
+        to_lower(calls.name(index)).starts_with(word))
+      append(found, {.start = event.start, .end = event.end, .phase = phase});
+  }
+  return found;
 }
 
 /// Joins nodes into passes.
@@ -155,6 +169,10 @@ Phases::Phases(const Calls& calls, const Steps& steps) {
     return;
   }
   MarkedPhases marks = collect_marks(calls);
+  if (marks.backward.empty()) {
+    marks.backward = labelled(calls, "backward", Phase::Backward);
+    if (marks.optimizer.empty()) marks.optimizer = labelled(calls, "optimizer", Phase::Optimizer);
+  }
   const Segments passes = backward_passes(marks, steps);
   const Segments marked =
       overlay({passes, marks.input, marks.zero_grad, optimizer_phases(marks, passes, steps)}, covers);

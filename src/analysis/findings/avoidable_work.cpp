@@ -21,7 +21,9 @@ void add_recomputation(const JobStep& step, std::vector<Problem>& problems) {
   Recomputation found{.time = working_time(step, mark::kRecomputed), .memory = working_memory(step.first())};
   if (found.time == 0) return;
   for (std::size_t at = 0; found.memory != nullptr && at < found.memory->trades.size(); ++at) {
-    if (found.memory->trades[at].trade == Trade::CheckpointingOff) found.more_memory = found.memory->trades[at].change;
+    // A compiled graph's allocations do not say which are recomputed.
+    const TradedPeak& traded = found.memory->trades[at];
+    if (traded.trade == Trade::CheckpointingOff && traded.change > 0) found.more_memory = traded.change;
   }
   const bool overflows = found.more_memory && found.memory->capacity > 0 &&
                          found.memory->peak.value_or(0) + *found.more_memory > found.memory->capacity;

@@ -78,6 +78,11 @@ double likely_step(const Predictor& predictor, const Scenario& change) {
   return predictor.job().play(predictor.effects(shifts_of(predictor.job(), change), &Estimate::likely)).step;
 }
 
+Scenario without_speedup(Scenario scenario, std::string_view what) {
+  std::erase_if(scenario.faster, [&](const Speedup& speedup) { return speedup.what == what; });
+  return scenario;
+}
+
 /// Only what has a backward pass runs again, and that pass takes once or twice as long as it.
 Scenario with_checkpoints(const JobStep& step) {
   const bool on_gpu = step.first().mean_step.on_gpu();
@@ -204,7 +209,11 @@ void add_findings(const Predictor& predictor, int threads, Profile& profile) {
   }
   std::ranges::stable_sort(profile.findings, std::greater(),
                            [](const Finding& finding) { return std::pair(finding.recoverable, finding.later_gain); });
-  if (!all.empty()) profile.total_gain = gain_of(predictor, all);
+  if (all.empty()) return;
+  profile.total_gain = gain_of(predictor, all);
+  // Halving a recorded wait is a loss once another change has removed that wait.
+  if (profile.total_gain->likely < profile.findings.front().recoverable)
+    profile.total_gain = gain_of(predictor, without_speedup(all, "bubble"));
 }
 
 }  // namespace eaves::analysis

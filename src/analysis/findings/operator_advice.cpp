@@ -40,12 +40,16 @@ std::string_view pytorch_advice(const SlowOperator& slow, const JobStep& step) {
   const bool on_gpu = step.first().mean_step.on_gpu();
   if (worst.name.starts_with("triton_"))
     return "It is already compiled; torch.compile(mode=\"max-autotune\") tries other tile sizes.";
+  if (worst.name.starts_with("cpp_fused")) return "It is already compiled. `eaves tune` can reduce its page faults.";
   if (worst.family == "attention" && (contains(worst.name, "flash") || contains(worst.name, "cudnn")))
     return "It is already fused. Compare backends with sdpa_kernel; long sequences and a head size of 128 run best.";
   if (worst.family == "foreach")
     return contains(worst.name, "_fused_") ? "It is already fused." : "Use the fused optimizer (fused=True).";
   if (slow.limit == Limit::Overhead)
     return "Its calls are too small to fill the device; a larger batch would spread their fixed cost.";
+  if (worst.family == "convolution" && worst.channels_last)
+    return on_gpu ? "It is already channels-last. Try torch.backends.cudnn.benchmark = True."
+                  : "It is already channels-last, so the library's kernel is the limit.";
   if (worst.family == "convolution") {
     return on_gpu ? "Try channels_last and torch.backends.cudnn.benchmark = True."
                   : "Try channels_last, which avoids converting the memory format around every call.";

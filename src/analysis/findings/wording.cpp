@@ -221,6 +221,10 @@ struct Explainer {
     if (bubble.slowest != nullptr)
       message +=
           fmt::format(". Rank {} has {:.1f} times the mean rank's work", bubble.slowest->rank, bubble.times_the_mean);
+    if (bubble.micro_batches == 0)
+      return text(message,
+                  "Give the ranks other work while they wait. In a pipeline, use twice as many micro-batches, each "
+                  "half as large.");
     return text(
         message,
         "Use twice as many micro-batches, each half as large. If one stage is the slowest, move layers off it first.");

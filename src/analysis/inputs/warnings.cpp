@@ -75,6 +75,9 @@ std::vector<Warning> trace_warnings(std::span<const AnalyzedTrace> traces) {
           "the {} is often idle although kernels are queued: another process shares it, its streams wait for each "
           "other, or kernels were removed from the trace",
           processor_of(traces.front().profile)));
+  collector.add_gap("start_up", &Gaps::starting_up,
+                    "over a tenth of the step goes to loading kernels, which happens only at start-up; record later "
+                    "steps before you act on the findings");
   const Framework framework = traces.front().profile.framework;
   collector.add_gap(
       "no_gpu_events", &Gaps::gpu_events,

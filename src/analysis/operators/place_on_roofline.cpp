@@ -111,6 +111,12 @@ void apply_roofs(RooflinePoint& point, const Totals& row, const Ceilings& ceilin
 }
 
 /// The whole step's roof is that of its mix of precisions.
+bool is_channels_last(const trace::Details& details) {
+  if (!details.arguments || details.arguments->empty() || details.arguments->front().tensors.empty()) return false;
+  const TensorSpec& images = details.arguments->front().tensors.front();
+  return images.strides.size() == 4 && images.strides[1] == 1;
+}
+
 RooflinePoint step_point(const Roofline& roofline, const MeanStep& mean) {
   RooflinePoint step{.name = "the whole step", .calls = 1, .time = mean.duration(), .flops = 0, .bytes = 0};
   std::map<std::string_view, double> flops_by_precision;
@@ -160,6 +166,7 @@ void place_on_roofline(const Calls& calls, const Costs& costs, const ShapeTexts&
         .matrix_flops = row.matrix_flops / mean.steps,
         .flops = a_step(row.flops),
         .bytes = a_step(row.bytes),
+        .channels_last = is_channels_last(calls.details(calls.event(row.example).details)),
     });
     if (roofline.ceilings) apply_roofs(point, row, *roofline.ceilings, mean.on_gpu());
     if (!row.cost->assumption.empty())

@@ -102,7 +102,11 @@ Collective summarize(const Members& group) {
     collective.transfer = collective.duration - waiting / count;
   }
   if (bytes) collective.bytes = *bytes / count;
-  if (const Nanoseconds time = collective.transfer.value_or(collective.duration); collective.bytes && time > 0) {
+  // A host's message also travels before either rank waits for it, so its time gives no rate.
+  const bool began_earlier =
+      std::ranges::any_of(group, [](const Member& member) { return member.call->head_start > 0; });
+  if (const Nanoseconds time = collective.transfer.value_or(collective.duration);
+      collective.bytes && time > 0 && !began_earlier) {
     const double rate = static_cast<double>(*collective.bytes) * kSecond / static_cast<double>(time);
     collective.bytes_per_second = rate;
     if (const auto factor = bus_factor(collective)) collective.bus_bytes_per_second = rate * *factor;

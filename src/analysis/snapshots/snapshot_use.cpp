@@ -183,12 +183,12 @@ class DeviceAnalysis {
     return ends;
   }
 
-  /// By site, and last for the blocks that have none.
+  /// By site. The blocks that have none come last: those of the history, then the older ones.
   [[nodiscard]] std::vector<Bytes> held_at(std::size_t moment) const {
-    std::vector<Bytes> held(sites_.size() + 1);
+    std::vector<Bytes> held(sites_.size() + 2);
     for (const Lifetime& block : lifetimes_) {
       if (block.born <= moment && moment < block.freed)
-        held[std::min<std::size_t>(block.site, sites_.size())] += block.size;
+        held[block.site != kNone ? block.site : sites_.size() + (block.born == 0 ? 1 : 0)] += block.size;
     }
     return held;
   }
@@ -209,7 +209,7 @@ class DeviceAnalysis {
     for (std::size_t site = 0; site < at_end.size(); ++site) {
       if (at_peak[site] + at_end[site] + at_failure[site] == 0) continue;
       use_.sites.push_back({site < sites_.size() ? sites_[site] : trace::Site(), at_peak[site], at_end[site],
-                            growth[site], at_failure[site]});
+                            growth[site], at_failure[site], site > sites_.size()});
     }
     std::ranges::stable_sort(use_.sites, std::greater(), &SiteUse::at_peak);
   }

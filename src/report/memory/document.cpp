@@ -26,6 +26,11 @@ std::string place_of(const trace::Site& site) {
   return site.function.empty() ? "(backward pass, or before the history)" : "(backward pass)";
 }
 
+std::string place_of(const analysis::SiteUse& use) {
+  if (use.before_history) return "(before the history)";
+  return use.site.file.empty() ? "(backward pass)" : place_of(use.site);
+}
+
 std::string signed_bytes(Bytes bytes) { return (bytes < 0 ? "-" : "+") + format_bytes(std::abs(bytes)); }
 
 Cell change_cell(Bytes bytes) { return bytes == 0 ? Cell{} : Cell{signed_bytes(bytes), static_cast<double>(bytes)}; }
@@ -100,7 +105,7 @@ void holder_table(Writer& out, const SnapshotDevice& device, const char* title, 
   Table table{
       {{"Line", Holds::Name}, {"function", Holds::Name, "", Shown::IfRoom}, {title}, {"share"}, {"at the end"}}};
   for (const SiteUse& use : std::span(sites).first(std::min(sites.size(), out.limit()))) {
-    table.rows.push_back({{place_of(use.site)},
+    table.rows.push_back({{place_of(use)},
                           {use.site.function},
                           bytes_cell(use.*held),
                           share_cell(fraction_of(use.*held, whole)),

@@ -120,9 +120,23 @@ void settings_section(Writer& out, const Tuning& tuning) {
           {{result.setting.name}, {spaced(to_string(fate))}, effect_cell(result.effect), {remark(result)}});
     }
   }
-  for (const auto& [name, reason] : tuning.excluded) table.rows.push_back({{name}, {"left out"}, {}, {reason}});
   out.table(table);
   out.left_out(out.limit(), tuning.settings.size(), "settings", kRestInCsv);
+}
+
+void exclusions_section(Writer& out, const Tuning& tuning) {
+  std::vector<std::pair<std::string, std::string>> names_by_reason;
+  for (const tune::Exclusion& exclusion : tuning.excluded) {
+    const auto same = std::ranges::find(names_by_reason, exclusion.reason, [](const auto& each) { return each.first; });
+    if (same == names_by_reason.end()) {
+      names_by_reason.emplace_back(exclusion.reason, exclusion.name);
+    } else {
+      same->second += ", " + exclusion.name;
+    }
+  }
+  Table table{{{"Left out", Holds::Text}, {"because", Holds::Prose}}};
+  for (const auto& [reason, names] : names_by_reason) table.rows.push_back({{names}, {reason}});
+  if (!table.rows.empty()) out.table(table);
 }
 
 void evidence_section(Writer& out, const Tuning& tuning) {
@@ -211,8 +225,9 @@ render::Document document_of(const tune::Tuning& result) {
                        {"evidence", "", of(tuned::evidence_section)},
                        {"commands", "", of(tuned::commands_section)},
                        {"settings", "Settings", of(tuned::settings_section)},
+                       {"left-out", "Settings that were left out", of(tuned::exclusions_section)},
                        {"runs", "Runs", of(tuned::runs_section)}},
-          .summary = {{"evidence"}, {"settings"}, {"commands"}}};
+          .summary = {{"evidence"}, {"settings"}, {"left-out"}, {"commands"}}};
 }
 
 }  // namespace eaves::report

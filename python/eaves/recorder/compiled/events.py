@@ -21,6 +21,8 @@ _KERNEL = KERNEL.encode()
 _MODULE = b"nn.Module: "
 _WANTED = re.compile(rb'"name"\s*:\s*"(?:eaves\.kernel#|nn\.Module: |CompiledFunction|triton_)')
 _SEQUENCE = re.compile(rb'"Sequence number"\s*:\s*(\d+)')
+# Dynamo drops the range that PyTorch puts around an optimizer's step.
+_COMPILED_UPDATE = "Optimizer.step#compiled.step"
 _ARGUMENTS = re.compile(rb'"args"\s*:\s*\{')
 _NO_PART_OF_A_PATH = {"L", "G", "getattr", "_modules", *WRAPPED}
 
@@ -166,7 +168,9 @@ def _places(
         # What the wrapper does before a call, such as allocating its results, is for that call.
         start = previous[2] if previous and previous[:2] == (call.tid, description["at"] - 1) else call.start
         previous = (call.tid, description["at"], call.end)
-        segments["user_annotation", call.pid, call.tid].append((start, call.end, [f"nn.Module: {m}" for m in stack]))
+        updates = any("/torch/optim/" in file for file, _, _ in description["frames"])
+        ranges = [_COMPILED_UPDATE] if updates else [f"nn.Module: {module}" for module in stack]
+        segments["user_annotation", call.pid, call.tid].append((start, call.end, ranges))
         segments["source_line", call.pid, call.tid].append((start, call.end, [frame for frame in frames if frame]))
     for (category, pid, tid), parts in segments.items():
         for found in nested(parts):

@@ -102,6 +102,15 @@ def place_of(origin: Any) -> dict[str, Any]:
     return {"modules": module_stack(origin), "frames": _FRAME.findall(origin.meta.get("stack_trace") or "")}
 
 
+def _within(origin: Any, origins: Sequence[Any]) -> Any:
+    """A sum of gradients ends many kernels, and belongs to no layer. Most of such a kernel's work does."""
+    outer = module_stack(origin) if origin is not None else []
+    stacks = [tuple(module_stack(each)) for each in origins]
+    usual = max(stacks, key=stacks.count, default=())
+    is_inside = len(usual) > len(outer) and list(usual[: len(outer)]) == outer
+    return origins[stacks.index(usual)] if is_inside and 2 * stacks.count(usual) > len(stacks) else origin
+
+
 def library_call(node: Node) -> dict[str, Any] | None:
     """The profiler records such a call's cost itself. None if it only picks one of another call's results."""
     return None if isinstance(node.node, ir.MultiOutput) else place_of(_origin(node))
@@ -116,7 +125,7 @@ class Kernel:
         """A kernel may work for several lines. It goes to that of the loop that moves the most."""
         origins = sorted({origin for node in self._nodes for origin in node.node.origins})
         main = max(self._nodes, key=lambda node: (node.is_template(), node.get_read_write_buffers_sizes()))
-        found = place_of(_origin(main))
+        found = place_of(_within(_origin(main), origins))
         found["operators"] = list(dict.fromkeys(filter(None, map(_operator, origins))))
         if self._flex is not None:
             found["flex"] = "backward" if "backward" in str(self._flex.target) else "forward"
