@@ -56,19 +56,24 @@ def clocked(example: str, steps: int, *flags: str) -> tuple[str, ...]:
     return "clocked.py", str(steps), str(ROOT / "examples" / example), *flags
 
 
+LANGUAGE = (str(ROOT / "bench/tune_language.py"),)
 CASES = {
     "mobilenet_v2": Case("MobileNetV2", 240, vision("mobilenet_v2", 24), by_hand=True),
     "resnet18": Case("ResNet-18", 80, vision("resnet18", 16)),
     "alexnet": Case("AlexNet", 80, vision("alexnet", 16)),
     "transformer": Case("Transformer", 60, clocked("transformer.py", 25, "--steps", "25")),
+    "llama": Case("Llama, width 768", 240, LANGUAGE),
+    "lora": Case("The same with LoRA", 240, (*LANGUAGE, "--lora")),
+    "llama-all": Case("Llama, all allowed", 600, LANGUAGE, ("--allow", "bf16,compile")),
+    "lora-all": Case("LoRA, all allowed", 600, (*LANGUAGE, "--lora"), ("--allow", "bf16,compile")),
     "lightning": Case("Lightning CNN", 240, clocked("lightning_cnn.py", 100)),
     "trainer": Case("distilgpt2 under Trainer", 480, clocked("trainer_gpt2.py", 30)),
     "keras": Case("Keras CNN", 90, (str(ROOT / "examples/keras_cnn.py"),), python=str(TENSORFLOW_PYTHON)),
     "bf16": Case("MobileNetV2, `--allow bf16`", 150, vision("mobilenet_v2", 24), ("--allow", "bf16")),
     "compile": Case("MobileNetV2, all allowed", 900, vision("mobilenet_v2", 24), ("--allow", "bf16,compile")),
 }
-# Compiling takes minutes, so that case runs only when it is named.
-USUAL_CASES = [name for name in CASES if name != "compile"]
+# Compiling takes minutes, so those cases run only when they are named.
+USUAL_CASES = [name for name, case in CASES.items() if "bf16,compile" not in case.flags]
 
 
 def step_ms(command: str, folder: str) -> float:
@@ -107,7 +112,7 @@ def measure(case: Case, budget: str, rounds: int, eaves: Path, folder: str) -> l
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("cases", nargs="*", metavar="CASE[=SECONDS]", help=f"{', '.join(USUAL_CASES)} or compile")
+    parser.add_argument("cases", nargs="*", metavar="CASE[=SECONDS]", help=", ".join(CASES))
     parser.add_argument("--rounds", type=int, default=3, help="runs of each command (%(default)s)")
     parser.add_argument("--eaves", type=Path, default=EAVES, help="the program")
     arguments = parser.parse_args()

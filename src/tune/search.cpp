@@ -132,7 +132,8 @@ class Search {
   [[nodiscard]] Nanoseconds spare_time() const {
     const auto share = static_cast<Nanoseconds>(kConfirmationShare * static_cast<double>(at_start_));
     const Nanoseconds pair = pair_wall();
-    const bool obvious = !best_.empty() && mean(costs({})) - mean(costs(best_)) > kObviousGain;
+    const bool obvious = !best_.empty() && mean(costs({})) - mean(costs(best_)) >
+                                               std::max(kObviousGain, 8 * std::sqrt(noise(true).variance()));
     const Nanoseconds pairs = obvious ? std::clamp<Nanoseconds>(share / pair, kFewestPairs, kFewPairs)
                                       : std::clamp<Nanoseconds>(share / pair, kFewestReservedPairs, kMostReservedPairs);
     return bench_->time_left() - (pair * pairs);

@@ -137,10 +137,9 @@ TEST(Comparison, TheRatioIsOfMediansAndTheChangeOfMeans) {
   EXPECT_NEAR(result.noise.value(), 4.3027 * 100_us, 50);
   EXPECT_EQ(result.beyond_noise(), false);
   EXPECT_FALSE(result.gate_tripped());
-  result.slower_limit = 0.05;
+  result.slower_limit = 0;
   EXPECT_FALSE(result.gate_tripped());
-  result.slower_limit = 0.0499;
-  EXPECT_TRUE(result.gate_tripped());
+  EXPECT_EQ(result.verdict(), Verdict::Inconclusive);
 }
 
 TEST(Comparison, RanksAreNoSubstituteForSteps) {

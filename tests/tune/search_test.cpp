@@ -21,6 +21,7 @@ struct Simulation {
     bool changes = false;
     bool idle = false;
     int batch = 0;
+    bool switchable = false;
   };
   std::vector<Effect> effects;
   double noise = 0.04;       ///< Of a run's logarithm.
@@ -58,6 +59,13 @@ struct Simulation {
     return trial;
   }
 
+  /// It costs no start-up and checks nothing.
+  Trial run_warm(const Choice& choice) {
+    Trial trial = run(choice, budget);
+    spent += 2 * trial.step.value_or(0) - trial.wall;
+    return trial;
+  }
+
   Tuning tune(unsigned seed) {
     generator.seed(seed);
     spent = 0;
@@ -67,10 +75,12 @@ struct Simulation {
       Setting setting{.name = std::to_string(settings.size()), .injected = true, .likely = effect.likely};
       if (effect.batch != 0) setting.parameters = {{"batch", std::to_string(effect.batch)}};
       if (effect.batch != 0) setting.group = "batch";
+      setting.switchable = effect.switchable;
       settings.push_back(setting);
     }
     const Bench bench{.run = [this](const Choice& choice, Nanoseconds limit) { return run(choice, limit); },
-                      .time_left = [this] { return budget - spent; }};
+                      .time_left = [this] { return budget - spent; },
+                      .run_warm = [this](const Choice& choice, Nanoseconds /*limit*/) { return run_warm(choice); }};
     return search(settings, run({}, budget), bench);
   }
 
@@ -133,6 +143,48 @@ TEST(TuneSearch, FalseWinsAreRareUnderNoiseSpikesAndDrift) {
     }
     EXPECT_LE(wins, speed == 1 ? 5 : 1);
   }
+}
+
+TEST(TuneSearch, AWarmProcessFindsWhatRestartsHaveNoTimeFor) {
+  const auto times_found = [](bool switchable, Nanoseconds budget) {
+    Simulation job{.effects = {{}, {}, {.speed = 0.9}, {}, {.speed = 1.15}, {.speed = 1.15}}, .budget = budget};
+    for (Simulation::Effect& effect : job.effects) effect.switchable = switchable;
+    int found = 0;
+    for (unsigned seed = 0; seed < 100; ++seed) {
+      const Tuning tuning = job.tune(seed);
+      found += tuning.won && job.true_speed(tuning.candidate) > 1.3 ? 1 : 0;
+    }
+    return found;
+  };
+  EXPECT_GE(times_found(true, 100 * kSecond), 90);
+  EXPECT_LE(times_found(false, 100 * kSecond), 50);
+}
+
+TEST(TuneSearch, TheIntervalOfAnEffectCoversTheTruth) {
+  for (const bool switchable : {false, true}) {
+    Simulation job{.effects = {{.speed = 1.2, .likely = true}, {.speed = 1.04}, {.speed = 0.9}, {}}};
+    for (Simulation::Effect& effect : job.effects) effect.switchable = switchable;
+    int covered = 0;
+    for (unsigned seed = 0; seed < 100; ++seed) {
+      const Tuning tuning = job.tune(seed);
+      for (std::size_t index = 0; index < job.effects.size(); ++index) {
+        const Speedup effect = tuning.settings[index].effect.value_or(Speedup{0, 0, 0});
+        covered += effect.low <= job.effects[index].speed && job.effects[index].speed <= effect.high ? 1 : 0;
+      }
+    }
+    EXPECT_GE(covered, 360) << switchable;
+  }
+}
+
+TEST(TuneSearch, WhatAWarmProcessChoosesIsStillChecked) {
+  Simulation job{.effects = {{.speed = 1.5, .changes = true, .switchable = true},
+                             {.speed = 1.3, .switchable = true},
+                             {.speed = 2, .crashes = true, .switchable = true}}};
+  const Tuning tuning = job.tune(0);
+  EXPECT_TRUE(tuning.won);
+  EXPECT_EQ(tuning.candidate, Choice{1});
+  EXPECT_EQ(tuning.settings[0].fate, Fate::Dropped);
+  EXPECT_EQ(tuning.settings[2].fate, Fate::Dropped);
 }
 
 TEST(TuneSearch, AShortBudgetConfirmsADoublingAndNotANoisyTie) {
@@ -222,7 +274,9 @@ TEST(TuneSearch, KeepsEveryBudgetAndClaimsNothingWithoutTwoPairs) {
 
 TEST(TuneSearch, RunsNothingAfterAnInterruption) {
   Simulation job{.effects = {{.speed = 2, .likely = true}, {.speed = 1.2}}};
-  for (job.interrupt_at = 1; job.interrupt_at < 20; ++job.interrupt_at) {
+  const auto all_runs = std::ssize(job.tune(1).trials);
+  ASSERT_GT(all_runs, 10);
+  for (job.interrupt_at = 1; job.interrupt_at < all_runs; ++job.interrupt_at) {
     const Tuning tuning = job.tune(1);
     EXPECT_TRUE(tuning.interrupted);
     EXPECT_EQ(job.runs, job.interrupt_at + 1);

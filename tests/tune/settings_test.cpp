@@ -2,6 +2,8 @@
 
 #include <gtest/gtest.h>
 
+#include "eaves/base/error.h"
+
 #include <algorithm>
 
 namespace eaves::tune {
@@ -61,8 +63,47 @@ TEST(TuneSettings, EverySettingIsOfferedOrExplained) {
     EXPECT_FALSE(all.contains(name)) << name;
   }
   for (const Exclusion& exclusion : found.excluded) all.insert(exclusion.name);
-  all.insert({"inter-op-threads", "onednn"});  // They are TensorFlow's.
+  all.insert({"inter-op-threads", "onednn", "xla-one-thread", "xla-latency-hiding"});  // Other frameworks'.
   EXPECT_EQ(all, Names(setting_names().begin(), setting_names().end()));
+}
+
+TEST(TuneSettings, CheckpointingGoesOnlyWhereTheActivationsFit) {
+  const auto offered = [](std::optional<Bytes> needed, std::optional<Bytes> limit) {
+    const JobTraits job{.on_gpu = true,
+                        .peak_without_checkpointing = needed,
+                        .gpu_capacity = 80 * kGiB,
+                        .gains = {{analysis::FindingKind::Recomputation, 0.2}}};
+    return names(candidates(job, first_run(), host(), {.memory = limit})).contains("no-checkpointing");
+  };
+  EXPECT_TRUE(offered(40 * kGiB, std::nullopt));
+  EXPECT_FALSE(offered(78 * kGiB, std::nullopt));
+  EXPECT_FALSE(offered(std::nullopt, std::nullopt));
+  EXPECT_FALSE(offered(40 * kGiB, 30 * kGiB));
+}
+
+TEST(TuneSettings, RanksAndThreadsShareTheSameCores) {
+  using Words = std::vector<std::string>;
+  Trial first = first_run();
+  first.ranks = 2;
+  for (const auto& [given, changed] :
+       {std::pair<Words, Words>{{"torchrun", "--nproc_per_node=2"}, {"torchrun", "--nproc_per_node=4"}},
+        {{"torchrun", "--nproc-per-node", "2"}, {"torchrun", "--nproc-per-node", "4"}}}) {
+    const TuneRequest request{.command = given, .filter = {.only = {"ranks"}}};
+    const Candidates found = candidates({}, first, host(), request);
+    ASSERT_EQ(names(found), (Names{"ranks=1", "ranks=4"}));
+    const TunedJob job = tuned_job(request, found.settings, {1});
+    EXPECT_EQ(job.argv, changed);
+    EXPECT_EQ(job.environment.at("OMP_NUM_THREADS"), "2");
+  }
+}
+
+TEST(TuneSettings, LinkedParametersChangeTogether) {
+  const TuneRequest request{.command = {"train", "{batch}", "--accumulate={parts}"},
+                            .parameters = record::parse_parameters(std::vector<std::string>{"batch:parts=8:4,32:1"})};
+  const Candidates found = candidates({}, first_run(), host(), request);
+  EXPECT_EQ(tuned_job(request, found.settings, {}).argv, (std::vector<std::string>{"train", "8", "--accumulate=4"}));
+  EXPECT_EQ(tuned_job(request, found.settings, {0}).argv, (std::vector<std::string>{"train", "32", "--accumulate=1"}));
+  EXPECT_THROW(record::parse_parameters(std::vector<std::string>{"batch:parts=8:4,32"}), UsageError);
 }
 
 TEST(TuneSettings, EachFrameworkGetsItsOwn) {

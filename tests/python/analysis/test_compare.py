@@ -5,7 +5,8 @@ import json
 from decimal import Decimal
 
 import pytest
-from profiling import profile
+from markdown_it import MarkdownIt
+from profiling import profile, write_job
 
 LISTS = ["changes", "phases", "operators", "shapes"]
 AWKWARD = "=</script><img src=x>\x1b[31m"
@@ -63,17 +64,70 @@ def pair(tmp_path):
     return write_trace(tmp_path / "a.json", [99, 100, 101]), write_trace(tmp_path / "b.json", [109, 110, 111])
 
 
-def test_gate(eaves, pair):
-    result = compare(eaves, *pair, "--fail-slower", "5%", status=3)
-    assert (result["step_ratio"], result["gate_tripped"], result["beyond_noise"]) == (1.1, True, True)
+def test_the_gate_trips_only_on_evidence(eaves, pair, tmp_path):
+    # Two runs of one job on a CPU can differ by a tenth.
+    result = compare(eaves, *pair, "--fail-slower", "5%")
+    assert (result["step_ratio"], result["verdict"], result["gate_tripped"]) == (1.1, "inconclusive", False)
     assert result["noise_us"] == pytest.approx(2.776 * (2 / 3) ** 0.5, abs=0.002)
+    assert "--run" in eaves.run("compare", *pair, "--fail-slower", "5%").stdout
+
+    pair = pair[0], write_trace(tmp_path / "doubled.json", [199, 200, 201])
+    assert compare(eaves, *pair, "--fail-slower", "5%", status=3)["verdict"] == "slower"
     text = eaves.run("compare", *pair, "--fail-slower", "5%", status=3).stdout
-    assert text.startswith("B takes 10% more time than A")
     assert "FAILED" in text
     assert "FAILED" in eaves.run("compare", *pair, "--fail-slower", "5%", "--show", "lines", status=3).stderr
-    assert compare(eaves, *pair, "--fail-slower", "10%")["gate_tripped"] is False
-    assert compare(eaves, *reversed(pair), "--fail-slower", "0%")["gate_tripped"] is False
+    assert compare(eaves, *pair, "--fail-slower", "100%")["gate_tripped"] is False
+    assert compare(eaves, *reversed(pair), "--fail-slower", "0%")["verdict"] == "faster"
     assert compare(eaves, *pair)["gate_tripped"] is None
+
+
+def test_markdown_keeps_a_name_as_text(eaves, tmp_path):
+    name = "a|b <img src=x> [link](x) *c* @someone"
+    pair = write_trace(tmp_path / "a.json", [100] * 3, name), write_trace(tmp_path / "b.json", [300] * 3, name)
+    eaves.run("compare", *pair, "--fail-slower", "5%", "--markdown", tmp_path / "summary.md", status=3)
+    page = MarkdownIt("commonmark").enable("table").render((tmp_path / "summary.md").read_text())
+    assert "FAILED" in page
+    assert "<table>" in page
+    assert "a|b &lt;img src=x&gt; [link](x) *c* @" in page
+
+
+GROWING = """
+model = nn.Sequential(*(nn.Linear(16, 16) for _ in range(int(os.environ.get("LAYERS", 2)))))
+optimizer = torch.optim.SGD(model.parameters(), 0.1)
+now = 0
+if "EAVES_TIME_SECONDS" in os.environ:
+    time.perf_counter_ns = lambda: now
+for _ in range(12):
+    model(x).sum().backward()
+    now += 1_000_000 * (len(model) + 4)
+    optimizer.step()
+"""
+
+
+def test_counts_are_gated_against_a_saved_result(eaves, tmp_path):
+    for name, layers in (("two", "2"), ("three", "3")):
+        (tmp_path / name).mkdir()
+        profile(eaves, tmp_path / name, GROWING, env={"LAYERS": layers})
+    two, three, saved = tmp_path / "two/run", tmp_path / "three/run", tmp_path / "baseline.json"
+    eaves.run("analyze", two, "--json", saved)
+    flags = [f"--fail-{count}=0%" for count in ("memory", "flops", "kernels", "syncs")]
+    assert eaves.json("compare", saved, two, *flags)["gate_tripped"] is False
+    result = json.loads(eaves.run("compare", saved, three, *flags, "--json", "-", status=3).stdout)
+    assert result["gates"] == compare(eaves, two, three, *flags, status=3)["gates"]
+    gates = named(result["gates"])
+    assert [gates[name]["tripped"] for name in ("memory", "flops", "kernels", "syncs")] == [True, True, True, False]
+    product = 2 * 8 * 16 * 16  # Three in each layer but the first, whose input needs no gradient.
+    assert (gates["flops"]["a"], gates["flops"]["b"]) == (5 * product, 8 * product)
+
+
+@pytest.mark.alone
+def test_two_commands_run_in_turn_until_the_answer_is_clear(eaves, warm_python, tmp_path):
+    write_job(tmp_path, GROWING)
+    commands = f"{warm_python} job.py", f"LAYERS=3 {warm_python} job.py"
+    result = compare(eaves, "--run", *commands, "--fail-slower", "15%", "--budget", "1h", cwd=tmp_path, status=3)
+    assert (result["verdict"], result["basis"], result["runs_a"]) == ("slower", "interleaved", 4)
+    assert result["ratio"] == pytest.approx(7 / 6, abs=1e-3)
+    assert "B: " in eaves.run("compare", "--run", commands[0], "exit 4", cwd=tmp_path, status=1).stderr
 
 
 def test_each_side_has_its_own_selection(eaves, pair):
@@ -85,7 +139,7 @@ def test_each_side_has_its_own_selection(eaves, pair):
 
 def test_a_large_change_in_two_steps_is_not_put_down_to_noise(eaves, tmp_path):
     pair = write_trace(tmp_path / "a.json", [40, 100]), write_trace(tmp_path / "b.json", [700, 1100])
-    assert "Two steps are too few" in " ".join(eaves.run("compare", *pair).stdout.split())
+    assert compare(eaves, *pair)["verdict"] == "slower"
 
 
 @pytest.mark.parametrize(
@@ -103,6 +157,9 @@ def test_a_large_change_in_two_steps_is_not_put_down_to_noise(eaves, tmp_path):
         (["A", "B", "--show", "kernels"], 2, "shapes"),
         (["A", "B", "--json", "B"], 2, "destroy"),
         (["A", "B", "--html", "A"], 2, "destroy"),
+        (["A", "B", "--markdown", "A"], 2, "destroy"),
+        (["A", "B", "--fail-memory", "5%"], 1, "unknown"),
+        (["A", "B", "--budget", "5"], 2, "--run"),
     ],
 )
 def test_bad_input(eaves, pair, arguments, status, message):

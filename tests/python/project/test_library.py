@@ -65,12 +65,23 @@ def test_no_submodule_can_take_a_public_name():
     assert not {module.name for module in pkgutil.iter_modules(library.__path__)} & set(library._HOMES)
 
 
-@pytest.mark.parametrize("command", ["analyze", "compare", "plan", "estimate"])
+@pytest.mark.parametrize("command", ["analyze", "compare", "plan", "estimate", "sweep", "tune"])
 def test_the_keywords_are_the_commands_flags(eaves, command):
-    flags = set(re.findall(r"^  --([\w-]+)", eaves.run(command, "--help").stdout, re.MULTILINE))
+    flags = set(re.findall(r"^  (?:-o, )?--([\w-]+)", eaves.run(command, "--help").stdout, re.MULTILINE))
     parameters = inspect.signature(getattr(library, command)).parameters.values()
     keywords = {each.name.replace("_", "-") for each in parameters if each.kind == each.KEYWORD_ONLY}
-    assert keywords == flags - {"json", "csv", "html", "show", "top", "problems", "events", "perfetto"}
+    assert keywords - {"output"} == flags - {
+        "output",
+        "json",
+        "csv",
+        "html",
+        "show",
+        "top",
+        "problems",
+        "events",
+        "perfetto",
+        "node-trial",
+    }
 
 
 def test_a_profile_has_the_json_as_attributes(eaves, trace, monkeypatch):
@@ -123,7 +134,7 @@ def test_compare_plan_and_estimate_follow_the_commands(eaves, stored):
     steps = [step.wall_us for step in library.analyze(run, step=range(3, 5)).ranks[0].steps]
     fast, slow = sorted((3, 4), key=lambda number: steps[number - 3])
     comparison = library.compare(run, run, step_a=fast, step_b=[slow], fail_slower="0%")
-    assert comparison.gate_tripped is True
+    assert comparison.gate_tripped is (comparison.verdict == "slower")
     assert comparison.step_ratio == pytest.approx(max(steps) / min(steps))
 
     plan = library.plan(library.load(stored / "graph.json"), cluster=library.load(stored / "cluster.json"), memory=1e9)
@@ -198,3 +209,17 @@ def test_a_type_checker_knows_the_attributes(root, tmp_path):
     said = subprocess.run(command, cwd=root, capture_output=True, text=True).stdout
     assert re.search(r'Revealed type is "(builtins\.)?int"', said)
     assert '"Gpu" has no attribute "typo"' in said
+
+
+@pytest.mark.slow
+def test_sweep_tune_and_verify_follow_the_commands(eaves, root, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    job = [sys.executable, root / "examples/mlp.py", "--device", "cpu", "--batch", "{batch}"]
+    sweep = library.sweep(job, threads=[1], param={"batch": [8, 16]}, skip=3)
+    assert sweep.points[1].matrix_flops == 2 * sweep.points[0].matrix_flops
+    tuning = library.tune([*job[:-2], "--steps", "9"], only=["tf32"])
+    assert (tuning.winner, tuning.command) == ([], tuning.default_command)
+
+    model = f"{root}/examples/models.py:mlp"
+    plan = library.plan(model, nodes=1, per_node=2, batch=4, dtype="fp64")
+    assert library.verify(model, plan=plan, steps=2).passed is True

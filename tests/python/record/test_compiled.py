@@ -102,3 +102,16 @@ def test_counts_follow_the_sizes_of_each_call_and_a_plain_run_stays_plain(record
 def test_flex_attention_counts_what_its_block_mask_lets_through(record):
     pairs = 2 * 256**2 // 2
     assert record(FLEX)["matrix_flops"] == 3 * (2 * 3) * pairs * 2 * (16 + 16)
+
+
+def test_a_compiled_optimizer_is_in_the_optimizers_phase(record):
+    rank = record("""
+        model = net()
+        optimizer = torch.optim.AdamW(model.parameters())
+        update = torch.compile(lambda: optimizer.step())
+        for _ in range(9):
+            model(x).sum().backward()
+            update()
+    """)
+    (compute,) = [line for line in rank["budget"]["lines"] if line["name"] == "compute"]
+    assert compute["optimizer_us"] == pytest.approx(sum(row["self_cpu_us"] for row in generated(rank)) / 3, rel=0.05)

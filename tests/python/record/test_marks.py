@@ -213,6 +213,16 @@ def test_tune_times_marked_tensorflow_steps(run_script, tensorflow_python, tmp_p
     assert json.loads(done.stdout)["default_step_us"] > 0
 
 
+def test_tune_times_and_checks_a_jax_loop(run_script, jax_python, tmp_path):
+    endless = "import eaves\nwith eaves.record() as run:\n    while True:\n        work(), run.step()"
+    (tmp_path / "job.py").write_text(OTHER_FRAMEWORKS["jax"] + endless)
+    result = json.loads(
+        run_script(jax_python, ("tune", "--budget", "30", "--only", "xla-one-thread", "--json", "-"), 0).stdout
+    )
+    assert ("xla-one-thread", "ok") in {(run["settings"], run["status"]) for run in result["runs"]}
+    assert result["checked"] == ["outputs"]
+
+
 def test_pytorch_is_recorded_although_the_job_uses_jax_too(run_job, tmp_path):
     done = run_job("""
         import types

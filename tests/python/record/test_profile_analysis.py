@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
-from profiling import ONE_THREAD, Trace
+from profiling import ONE_THREAD, Trace, profile
 
 # As the trace is exported, PyTorch sums the very same events. It would count an operator whose only child has the same
 # name as one call, where eaves counts each event.
@@ -82,3 +82,22 @@ def test_a_job_that_waits_for_a_cpu_is_told_so(eaves, warm_profile, tmp_path):
     (tmp_path / "quiet.json").write_text(json.dumps(document))
     assert "free CPU" not in eaves.run("analyze", tmp_path / "quiet.json").stdout
     assert eaves.run("compare", tmp_path / "quiet.json", tmp_path / "run").stdout.count("free CPU") == 1
+
+
+def test_a_recomputation_that_stops_early_counts_what_pytorch_counts(eaves, tmp_path):
+    body = """
+        from torch.utils.flop_counter import FlopCounterMode
+        model = net()
+        optimizer = torch.optim.SGD(model.parameters(), 0.01)
+        def step():
+            torch.utils.checkpoint.checkpoint(model, x, use_reentrant=False).sum().backward()
+            optimizer.step()
+        with FlopCounterMode(display=False) as counter:
+            step()
+        print("counted", counter.get_total_flops())
+        for _ in range(9):
+            step()
+    """
+    result = profile(eaves, tmp_path, body)
+    counted = int((result.stdout + result.stderr).split("counted ")[1].split()[0])
+    assert eaves.json("analyze", tmp_path / "run")["ranks"][0]["matrix_flops"] == 3 * counted

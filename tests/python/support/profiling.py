@@ -111,3 +111,16 @@ def survivors(folder):
         except OSError:
             pass
     return found
+
+
+def local_launcher(folder):
+    """A `--launcher` whose nodes are processes of this machine, with one rank each."""
+    (folder / "launch.py").write_text("""
+import os, socket, subprocess, sys
+with socket.create_server(("127.0.0.1", 0)) as free:
+    port = free.getsockname()[1]
+shared = {"WORLD_SIZE": sys.argv[1], "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "OMP_NUM_THREADS": "1"}
+nodes = [subprocess.Popen(sys.argv[2:], env={**os.environ, **shared, "RANK": str(n)}) for n in range(int(sys.argv[1]))]
+sys.exit(max(node.wait() for node in nodes))
+""")
+    return f"{shlex.quote(sys.executable)} launch.py {{nodes}}"

@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 
 import pytest
-from profiling import ONE_THREAD, PYTHON, survivors
+from profiling import ONE_THREAD, PYTHON, local_launcher, survivors
 
 pytestmark = pytest.mark.alone
 
@@ -245,3 +245,16 @@ def test_a_rival_for_the_only_cpu_is_reported(eaves, folder):
         finally:
             rival.kill()
     assert "busy_machine" in [warning["code"] for warning in json.loads(output)["warnings"]]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("batch", "scaling"), [("32", "weak"), ("$((32 / {nodes}))", "strong")])
+def test_nodes_run_through_the_launcher(eaves, folder, batch, scaling):
+    flags = ("--nodes", "1,2", "--launcher", local_launcher(folder), "--forecast", "4", "--cluster", "dgx-a100")
+    done = eaves.json("sweep", *flags, "--", "sh", "-c", f"exec {PYTHON} job.py {batch} 20", cwd=folder)
+    samples = [point["samples_per_second"] * point["step_us"] / 1e6 for point in done["points"]]
+    assert samples == pytest.approx([32, 64 if scaling == "weak" else 32], rel=1e-3)
+    assert [point["ranks"] for point in done["points"]] == [1, 2]
+    (trajectory,) = done["trajectories"]
+    assert (trajectory["axis"], trajectory["scaling"]) == ("nodes", scaling)
+    assert [each["nodes"] for each in trajectory["forecast"]] == ([4] if scaling == "weak" else [])

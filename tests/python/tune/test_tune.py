@@ -10,7 +10,7 @@ import subprocess
 import sys
 
 import pytest
-from profiling import PYTHON, survivors
+from profiling import PYTHON, local_launcher, survivors
 
 pytestmark = pytest.mark.alone
 
@@ -87,6 +87,50 @@ def test_the_printed_command_applies_the_winner_and_not_what_crashed(eaves, warm
 
     output = subprocess.check_output(["sh", "-c", document["command"]], cwd=folder, env={"PATH": os.defpath}, text=True)
     assert output == "finished 5 True 10\n"
+
+
+def test_a_warm_process_gives_each_effect_with_its_interval(eaves, warm_python, folder):
+    job = JOB.replace("return 64", "return 64_000").replace("range(6)", "range(10**4)")
+    starts = 'open("__pycache__/starts", "a").write(os.environ.get("EAVES_SWITCHES", "")[:1])\n'
+    (folder / "job.py").write_text(job.replace("now = 0\n", "now = 0\n" + starts))
+    flags = ("--only", "fused-optimizer,foreach-optimizer")
+    document = eaves.json("tune", "--budget", "200", *flags, "--", warm_python, "job.py", "1", cwd=folder)
+    effects = {
+        name: [each[f"effect{end}"] for end in ("_low", "", "_high")] for name, each in results(document).items()
+    }
+    assert effects == {"fused-optimizer": pytest.approx([2] * 3), "foreach-optimizer": pytest.approx([0.5] * 3)}
+    assert {run["settings"] for run in document["runs"]} == {"default", "fused-optimizer"}
+    assert len((folder / "__pycache__/starts").read_text()) == 1
+    assert survivors(folder) == []
+
+
+def test_a_faster_setting_that_takes_too_much_memory_is_dropped(eaves, warm_python, folder):
+    (folder / "job.py").write_text(
+        JOB.replace("data, model =", 'ballast = b"1" * (batch > 2) * (600 << 20)\ndata, model =')
+    )
+    flags = ("--only", "tf32", "--param", "n=1,5", "--", warm_python, "job.py", "{n}")
+    document = eaves.json("tune", *BUDGET, "--memory", "800MiB", *flags, cwd=folder)
+    assert document["winner"] == []
+    assert "--memory allows 800 MiB" in results(document)["n=5"]["problem"]
+    assert "must fit" in eaves.run("tune", *BUDGET, "--memory", "1MiB", *flags, cwd=folder, status=1).stderr
+
+
+@pytest.mark.slow
+def test_a_job_on_two_nodes_is_tuned_and_its_files_are_kept(eaves, folder):
+    distribute = """data, model = Data(), Net()
+torch.distributed.init_process_group("gloo")
+model = nn.parallel.DistributedDataParallel(model)
+open(f"checkpoint{os.environ['RANK']}", "w").write("overwritten")
+"""
+    (folder / "job.py").write_text(JOB.replace("data, model = Data(), Net()\n", distribute))
+    for rank in "01":
+        (folder / f"checkpoint{rank}").write_text("trained")
+    flags = ("--nodes", "2", "--launcher", local_launcher(folder), "--only", "fused-optimizer")
+    document = eaves.json("tune", *BUDGET, *flags, "--", PYTHON, "job.py", "1", cwd=folder)
+    assert (document["winner"], document["speedup"]) == (["fused-optimizer"], pytest.approx(2))
+    assert [(folder / f"checkpoint{rank}").read_text() for rank in "01"] == ["trained"] * 2
+    output = subprocess.check_output(["sh", "-c", document["command"]], cwd=folder, text=True)
+    assert output.count("finished 5 True") == 2
 
 
 def test_a_setting_that_changes_the_data_is_dropped_and_an_interruption_reports_it(eaves, warm_python, folder):
