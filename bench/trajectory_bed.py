@@ -18,6 +18,8 @@ from bed_network import ADDRESSES, ENVIRONMENT, Bed, two_nodes
 from harness import EAVES, ROOT
 from trajectory_plot import save_chart
 
+from tune import KEEP_HEAP
+
 
 def write_launcher(bed: Bed, path: Path) -> None:
     lines = ['nodes=$1; shift; jobs=""']
@@ -39,7 +41,18 @@ def main() -> None:
         write_launcher(bed, folder / "launch.sh")
         flags = ["--nodes", "1,2", "--launcher", f"sh {shlex.quote(str(folder / 'launch.sh'))} {{nodes}}"]
         flags += ["--forecast", "4,8,16", "--cluster", str(folder / "cluster.json"), "-o", str(folder / "sweep")]
-        job = [sys.executable, "-m", "torch.distributed.run", "--nnodes", "{nodes}", "--master-addr", ADDRESSES[0]]
+        # A heap that grows and shrinks would add page faults to some steps and not to others.
+        job = [
+            "env",
+            *KEEP_HEAP.split(),
+            sys.executable,
+            "-m",
+            "torch.distributed.run",
+            "--nnodes",
+            "{nodes}",
+            "--master-addr",
+            ADDRESSES[0],
+        ]
         job += ["examples/transformer.py", "--device", "cpu"]
         subprocess.run([EAVES, "sweep", *flags, "--", *job], cwd=ROOT, env=ENVIRONMENT, check=True)
         save_chart(folder / "sweep/report.html", ROOT / "docs/images/nodes.svg", 0)

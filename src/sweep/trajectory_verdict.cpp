@@ -63,8 +63,11 @@ std::size_t stop_of(std::span<const Station> stations, AxisKind kind) {
   for (std::size_t index = 0;; ++index) {
     const Station& here = stations[index];
     const auto improves = [&](const Station& later) {
-      const double needed =
-          kind == AxisKind::Concurrency ? std::pow(later.number / here.number, kLeastExponent) : kNoticeable;
+      // The second node brings in the network, which later ones do not pay for again.
+      const bool leaves_node = here.figures->nodes == 1 && later.figures->nodes > 1;
+      const double needed = kind == AxisKind::Concurrency && !leaves_node
+                                ? std::pow(later.number / here.number, kLeastExponent)
+                                : kNoticeable;
       return later.rate() >= needed * here.rate();
     };
     if (std::ranges::none_of(stations.subspan(index + 1), improves)) return index;

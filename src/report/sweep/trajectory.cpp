@@ -55,11 +55,22 @@ void add_roofs(Plot& plot, const Station& at, bool minor) {
   plot.sloped_roofs.push_back({fmt::format("{}: {}", hardware, format_si(slope, "B/s")), slope, minor});
 }
 
+void add_forecast_roofs(Plot& plot, const StepFigures& measured, int nodes) {
+  if (!measured.roofs) return;
+  const double growth = static_cast<double>(nodes) / measured.nodes;
+  const double flat = growth * measured.roofs->flops_per_second;
+  const double slope = growth * measured.roofs->bytes_per_second;
+  plot.flat_roofs.push_back({fmt::format("{} nodes: {}", nodes, format_si(flat, "FLOP/s")), flat, true});
+  plot.sloped_roofs.push_back({fmt::format("{} nodes: {}", nodes, format_si(slope, "B/s")), slope, true});
+}
+
 void add_operator(Plot& plot, std::span<const Station> stations, const std::string& name, Colour colour) {
   Series line{.colour = colour, .arrows = true};
   for (const Station& at : stations) {
     const OperatorWork* work = find_operator(at, name);
-    if (work == nullptr || !(work->intensity() > 0)) continue;
+    // One that only moves data would squeeze the rest into a corner.
+    constexpr double kLeastIntensity = 0.01;
+    if (work == nullptr || !(work->intensity() > kLeastIntensity)) continue;
     const Point place{work->intensity().value_or(0), work->flops_per_second()};
     Tip tip(name);
     tip.row("at", at.name).row("per profiled step", format_time(work->time));
@@ -108,9 +119,14 @@ void trajectory_chart(Writer& out, const Sweep& sweep, const Trajectory& traject
         {line.points.back().x, line.points.back().y * forecast.speedup / trajectory.speedups.back()});
     const std::string name = fmt::format("nodes={}, estimated", forecast.nodes);
     plot.marks.push_back({ahead.points.back(), Colour::Grey, Symbol::Diamond, 5,
-                          Tip(name).row("step time", format_time(forecast.step)).str(), name});
+                          Tip(name).row("step time", format_time(forecast.step)).str(),
+                          &forecast == &trajectory.forecast.back() ? name : ""});
   }
-  if (!trajectory.forecast.empty()) plot.series.push_back(std::move(ahead));
+  if (!trajectory.forecast.empty()) {
+    plot.series.push_back(std::move(ahead));
+    plot.legend.insert(plot.legend.begin() + 1, {"estimated", Colour::Grey, Symbol::Diamond});
+    add_forecast_roofs(plot, *stations.back().figures, trajectory.forecast.back().nodes);
+  }
   plot.series.push_back(std::move(line));
   out.chart(plot);
   if (plot.flat_roofs.empty()) out.note("The hardware's limits are unknown; --machine or --gpu gives them.");
@@ -119,7 +135,7 @@ void trajectory_chart(Writer& out, const Sweep& sweep, const Trajectory& traject
 Plot scaling_chart(const Trajectory& trajectory, std::span<const Station> stations) {
   Plot plot{.title = "Scaling along " + title_of(trajectory),
             .x = {.title = trajectory.axis, .unit = Unit::Whole},
-            .y = {.title = "throughput relative to the first point"},
+            .y = {.title = "relative throughput"},
             .height = 200,
             .legend = {{"measured", Colour::Blue, Symbol::Line}, {"ideal", Colour::Grey, Symbol::Dashes}},
             .series = {{.colour = Colour::Grey, .dashed = true}, {.colour = Colour::Blue}}};
@@ -211,10 +227,10 @@ std::string scaling_sentences(const Trajectory& trajectory) {
         })));
   }
   if (!trajectory.forecast.empty()) {
-    sentences.push_back(fmt::format(
-        "The planner estimates {}.", joined(trajectory.forecast, "; ", [](const sweep::Forecast& each) {
-          return fmt::format("{:.2f} times the first point's throughput on {} nodes", each.speedup, each.nodes);
-        })));
+    sentences.push_back(fmt::format("Relative to the first point, the planner estimates a throughput of {}.",
+                                    joined(trajectory.forecast, ", ", [](const sweep::Forecast& each) {
+                                      return fmt::format("{:.2f} on {} nodes", each.speedup, each.nodes);
+                                    })));
   }
   return joined(sentences, " ");
 }

@@ -82,7 +82,7 @@ def test_the_gate_trips_only_on_evidence(eaves, pair, tmp_path):
 
 
 def test_markdown_keeps_a_name_as_text(eaves, tmp_path):
-    name = "a|b <img src=x> [link](x) *c* @someone"
+    name = "my::a|b <img src=x> [link](x) *c* @someone"
     pair = write_trace(tmp_path / "a.json", [100] * 3, name), write_trace(tmp_path / "b.json", [300] * 3, name)
     eaves.run("compare", *pair, "--fail-slower", "5%", "--markdown", tmp_path / "summary.md", status=3)
     page = MarkdownIt("commonmark").enable("table").render((tmp_path / "summary.md").read_text())
@@ -125,7 +125,7 @@ def test_two_commands_run_in_turn_until_the_answer_is_clear(eaves, warm_python, 
     write_job(tmp_path, GROWING)
     commands = f"{warm_python} job.py", f"LAYERS=3 {warm_python} job.py"
     result = compare(eaves, "--run", *commands, "--fail-slower", "15%", "--budget", "1h", cwd=tmp_path, status=3)
-    assert (result["verdict"], result["basis"], result["runs_a"]) == ("slower", "interleaved", 4)
+    assert (result["verdict"], result["basis"], result["a_runs"]) == ("slower", "interleaved", 4)
     assert result["ratio"] == pytest.approx(7 / 6, abs=1e-3)
     assert "B: " in eaves.run("compare", "--run", commands[0], "exit 4", cwd=tmp_path, status=1).stderr
 

@@ -106,12 +106,12 @@ def test_a_warm_process_gives_each_effect_with_its_interval(eaves, warm_python, 
 
 def test_a_faster_setting_that_takes_too_much_memory_is_dropped(eaves, warm_python, folder):
     (folder / "job.py").write_text(
-        JOB.replace("data, model =", 'ballast = b"1" * (batch > 2) * (600 << 20)\ndata, model =')
+        JOB.replace("data, model =", 'ballast = b"1" * (batch > 2) * (1500 << 20)\ndata, model =')
     )
     flags = ("--only", "tf32", "--param", "n=1,5", "--", warm_python, "job.py", "{n}")
-    document = eaves.json("tune", *BUDGET, "--memory", "800MiB", *flags, cwd=folder)
+    document = eaves.json("tune", *BUDGET, "--memory", "1.5GiB", *flags, cwd=folder)
     assert document["winner"] == []
-    assert "--memory allows 800 MiB" in results(document)["n=5"]["problem"]
+    assert "--memory allows 1.50 GiB" in results(document)["n=5"]["problem"]
     assert "must fit" in eaves.run("tune", *BUDGET, "--memory", "1MiB", *flags, cwd=folder, status=1).stderr
 
 
