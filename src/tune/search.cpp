@@ -20,7 +20,7 @@ using Status = Trial::Status;
 constexpr double kLeastWin = 1.01;
 /// What two runs of one choice are taken to differ by, until they have been seen to.
 constexpr double kAssumedNoise = 0.04;
-constexpr double kConfirmationShare = 0.4;
+constexpr double kConfirmationShare = 0.5;
 /// Of the search's time. The rest is for the settings that need a restart.
 constexpr double kWarmShare = 0.6;
 /// The search leaves time for this many pairs. What it does not use pays for more, while the result is in doubt.
@@ -399,7 +399,10 @@ class Search {
   /// hides even a doubling, and then every repeated run helps to measure the noise.
   [[nodiscard]] std::optional<Speedup> estimate(std::span<const double> gains) const {
     if (gains.size() < 2 || std::ssize(gains) > kFewPairs) return paired_speedup(gains);
-    return speedup_about(mean(gains), welch_margin(scatter(true), gains.size(), scatter(false), gains.size()));
+    const double pooled = welch_margin(scatter(true), gains.size(), scatter(false), gains.size());
+    // One slow run early in the search should not blur pairs that agree.
+    return speedup_about(mean(gains),
+                         std::ssize(gains) > kFewestPairs ? std::min(pooled, student_margin(gains)) : pooled);
   }
 
   void confirm() {

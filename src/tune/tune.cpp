@@ -176,7 +176,9 @@ class Tuner {
     }
     for (;;) {
       const bool fresh = !warm_job_;
-      const Window window{.step_source = window_.step_source, .skip = window_.skip, .steps = warm_steps_};
+      // Both sides meet whatever is still settling, and a short job has few steps to spare.
+      const Window window{
+          .step_source = window_.step_source, .skip = std::min(window_.skip, kFewestWarmUpSteps), .steps = warm_steps_};
       if (fresh)
         warm_job_ = std::make_unique<WarmJob>(tuned_job(*request_, settings, choice).launch(), joined(switches, ","),
                                               window, folder_);

@@ -61,8 +61,9 @@ struct Band {
 struct Roof {
   std::string label;
   double per_second = 0;
-  bool minor = false;  ///< Dashed.
-  std::string brief;   ///< If set, its label on a phone.
+  bool minor = false;           ///< Dashed.
+  std::string brief;            ///< If set, its label on a phone.
+  std::optional<double> meets;  ///< The roof of the other kind at which it ends; by default the highest.
 };
 
 struct Plot {

@@ -155,13 +155,14 @@ class Painter {
     const double fastest = highest(plot_.sloped_roofs);
     for (const Roof& roof : plot_.flat_roofs) {
       if (!y_.can_show(roof.per_second)) continue;
-      const double ridge = fastest > 0 ? std::clamp(roof.per_second / fastest, x_.low(), x_.high()) : x_.low();
+      const double ridge =
+          fastest > 0 ? std::clamp(roof.per_second / roof.meets.value_or(fastest), x_.low(), x_.high()) : x_.low();
       edges.push_back({&roof, place({x_.high(), roof.per_second}), place({ridge, roof.per_second})});
     }
     const double top = plot_.flat_roofs.empty() ? y_.high() : highest(plot_.flat_roofs);
     for (const Roof& roof : plot_.sloped_roofs) {
       const double from = std::max(x_.low(), y_.low() / roof.per_second);
-      const double to = std::min(x_.high(), top / roof.per_second);
+      const double to = std::min(x_.high(), roof.meets.value_or(top) / roof.per_second);
       if (from < to) edges.push_back({&roof, place({from, from * roof.per_second}), place({to, to * roof.per_second})});
     }
     std::vector<Box> obstacles(dots.begin(), dots.end());

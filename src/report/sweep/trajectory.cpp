@@ -46,22 +46,14 @@ const OperatorWork* find_operator(const Station& at, const std::string& name) {
   return found == at.figures->operators.end() ? nullptr : &*found;
 }
 
-void add_roofs(Plot& plot, const Station& at, bool minor) {
-  if (!at.figures->roofs) return;
-  const std::string& hardware = at.figures->roofs->hardware;
-  const double flat = at.figures->roofs->flops_per_second;
-  const double slope = at.figures->roofs->bytes_per_second;
-  plot.flat_roofs.push_back({fmt::format("{}: {}", hardware, format_si(flat, "FLOP/s")), flat, minor});
-  plot.sloped_roofs.push_back({fmt::format("{}: {}", hardware, format_si(slope, "B/s")), slope, minor});
-}
-
-void add_forecast_roofs(Plot& plot, const StepFigures& measured, int nodes) {
-  if (!measured.roofs) return;
-  const double growth = static_cast<double>(nodes) / measured.nodes;
-  const double flat = growth * measured.roofs->flops_per_second;
-  const double slope = growth * measured.roofs->bytes_per_second;
-  plot.flat_roofs.push_back({fmt::format("{} nodes: {}", nodes, format_si(flat, "FLOP/s")), flat, true});
-  plot.sloped_roofs.push_back({fmt::format("{} nodes: {}", nodes, format_si(slope, "B/s")), slope, true});
+/// Those of the point's hardware, repeated for `nodes` nodes.
+void add_roofs(Plot& plot, const StepFigures& at, int nodes, bool minor) {
+  if (!at.roofs) return;
+  const std::string hardware = nodes > 1 ? counted(nodes, "node") : at.roofs->hardware;
+  const double flat = at.roofs->flops_per_second * nodes / at.nodes;
+  const double slope = at.roofs->bytes_per_second * nodes / at.nodes;
+  plot.flat_roofs.push_back({fmt::format("{}: {}", hardware, format_si(flat, "FLOP/s")), flat, minor, "", slope});
+  plot.sloped_roofs.push_back({fmt::format("{}: {}", hardware, format_si(slope, "B/s")), slope, minor, "", flat});
 }
 
 void add_operator(Plot& plot, std::span<const Station> stations, const std::string& name, Colour colour) {
@@ -91,8 +83,8 @@ void trajectory_chart(Writer& out, const Sweep& sweep, const Trajectory& traject
     plot.x.title = "FLOP/byte (step: DRAM counters; operators: bytes from shapes)";
   const auto height = [](const Station& at) { return at.figures->roofs ? at.figures->roofs->flops_per_second : 0; };
   const auto [lowest, highest] = std::ranges::minmax_element(stations, {}, height);
-  add_roofs(plot, *highest, false);
-  if (height(*lowest) < height(*highest)) add_roofs(plot, *lowest, true);
+  add_roofs(plot, *highest->figures, highest->figures->nodes, false);
+  if (height(*lowest) < height(*highest)) add_roofs(plot, *lowest->figures, lowest->figures->nodes, true);
 
   plot.legend.push_back({"the whole step", Colour::Ink, Symbol::Star});
   const std::vector<std::string> names = main_operators(trajectory, sweep.points);
@@ -125,7 +117,7 @@ void trajectory_chart(Writer& out, const Sweep& sweep, const Trajectory& traject
   if (!trajectory.forecast.empty()) {
     plot.series.push_back(std::move(ahead));
     plot.legend.insert(plot.legend.begin() + 1, {"estimated", Colour::Grey, Symbol::Diamond});
-    add_forecast_roofs(plot, *stations.back().figures, trajectory.forecast.back().nodes);
+    add_roofs(plot, *stations.back().figures, trajectory.forecast.back().nodes, true);
   }
   plot.series.push_back(std::move(line));
   out.chart(plot);

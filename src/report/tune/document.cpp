@@ -103,7 +103,7 @@ Cell effect_cell(const std::optional<tune::Speedup>& effect) {
 /// What it does and why it was tried, or why it was dropped.
 std::string remark(const SettingResult& result) {
   if (result.fate == Fate::Dropped) return result.problem;
-  if (result.fate == Fate::NoEffect) return "the job has nothing that it may change, or makes this choice itself";
+  if (result.fate == Fate::NoEffect) return "it found nothing to change, or the script makes this choice itself";
   return fmt::format("{} ({})", result.setting.summary, result.setting.reason);
 }
 
@@ -134,8 +134,8 @@ void exclusions_section(Writer& out, const Tuning& tuning) {
       same->second += ", " + exclusion.name;
     }
   }
-  Table table{{{"Left out", Holds::Text}, {"because", Holds::Prose}}};
-  for (const auto& [reason, names] : names_by_reason) table.rows.push_back({{names}, {reason}});
+  Table table{{{"Left out because", Holds::Prose}, {"settings", Holds::Prose}}};
+  for (const auto& [reason, names] : names_by_reason) table.rows.push_back({{reason}, {names}});
   if (!table.rows.empty()) out.table(table);
 }
 
