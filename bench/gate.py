@@ -42,7 +42,9 @@ def trips(folder: str, *arguments: str) -> bool:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--races", type=int, default=10, help="of each kind (%(default)s)")
+    parser.add_argument(
+        "--races", type=int, default=10, help="with the slowdown; a third as many run without (%(default)s)"
+    )
     races = parser.parse_args().races
     print_heading(["Comparison", "Tripped", "Time for each"])
     with TemporaryDirectory() as folder:
@@ -53,10 +55,13 @@ def main() -> int:
             subprocess.run([EAVES, "profile", "-o", run, "--", *plain], cwd=folder, check=True, capture_output=True)
         false_alarms = sum(trips(folder, *pair) for pair in itertools.permutations(runs, 2))
         print_row("Six recordings of identical code", f"{false_alarms} of 30", "")
-        for title, other in (("Identical code, `--run`", plain), ("15% slower, `--run`", slowed)):
+        for title, other, count in (
+            ("Identical code, `--run`", plain, max(1, races // 3)),
+            ("15% slower, `--run`", slowed, races),
+        ):
             start = time.perf_counter()
-            caught = sum(trips(folder, "--run", shlex.join(plain), shlex.join(other)) for _ in range(races))
-            print_row(title, f"{caught} of {races}", f"{(time.perf_counter() - start) / races:.0f} s")
+            caught = sum(trips(folder, "--run", shlex.join(plain), shlex.join(other)) for _ in range(count))
+            print_row(title, f"{caught} of {count}", f"{(time.perf_counter() - start) / count:.0f} s")
     return 0 if false_alarms <= 1 and caught >= 0.9 * races else 1
 
 
