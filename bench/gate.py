@@ -2,11 +2,14 @@
 
     .venv/bin/python bench/gate.py
 
+Jobs have one thread, and are forked from an interpreter that has imported PyTorch, which saves most of the time.
 It exits with 1 if more than one pair of recordings in 30 trips, or if --run catches fewer than nine slowdowns in ten.
 """
 
 import argparse
+import contextlib
 import itertools
+import runpy
 import shlex
 import subprocess
 import sys
@@ -14,7 +17,7 @@ import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from harness import EAVES, print_heading, print_row
+from harness import EAVES, ROOT, print_heading, print_row
 
 # The slowdown is a share of each step's own time, so that it is 15% whatever the machine is doing.
 JOB = """
@@ -47,9 +50,12 @@ def main() -> int:
     )
     races = parser.parse_args().races
     print_heading(["Comparison", "Tripped", "Time for each"])
-    with TemporaryDirectory() as folder:
+    warm = contextlib.contextmanager(
+        runpy.run_path(str(ROOT / "tests/python/support/profiling.py"))["warm_interpreter"]
+    )
+    with TemporaryDirectory() as folder, warm(sys.executable, "torch._dynamo") as python:
         Path(folder, "job.py").write_text(JOB)
-        plain, slowed = ([sys.executable, "job.py", share] for share in ("0", "0.15"))
+        plain, slowed = ([python, "job.py", share] for share in ("0", "0.15"))
         runs = [f"run{number}" for number in range(6)]
         for run in runs:
             subprocess.run([EAVES, "profile", "-o", run, "--", *plain], cwd=folder, check=True, capture_output=True)
