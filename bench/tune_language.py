@@ -3,6 +3,7 @@
 import argparse
 import statistics
 import time
+from typing import Any
 
 import torch
 import transformers
@@ -32,9 +33,8 @@ def main() -> None:
     arguments = parser.parse_args()
     torch.manual_seed(0)
     sizes = {"hidden_size": 768, "intermediate_size": 2048, "num_hidden_layers": 2, "num_attention_heads": 12}
-    model = transformers.AutoModelForCausalLM.from_config(
-        transformers.AutoConfig.for_model("llama", vocab_size=8192, **sizes)
-    )
+    models: Any = transformers.AutoModelForCausalLM
+    model = models.from_config(transformers.AutoConfig.for_model("llama", vocab_size=8192, **sizes))
     if arguments.lora:
         model.requires_grad_(False).gradient_checkpointing_enable({"use_reentrant": False})
         for attention in (layer.self_attn for layer in model.model.layers):

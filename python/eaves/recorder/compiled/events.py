@@ -98,7 +98,7 @@ def _cost(description: dict[str, Any], counts: Any, shares: dict[int, float]) ->
     matrix, others, size, mask = counts or (None,) * 4
     cost = {"fused operators": description["operators"], "compulsory bytes": size}
     if "flex" in description:
-        matrix = round(matrix * shares[mask]) if mask in shares else None
+        matrix = round(matrix * shares[mask]) if mask in shares and matrix is not None else None
         if matrix is not None and description["flex"] == "backward":
             cost["recomputed flops"] = matrix // 2
             matrix = 2 * matrix + matrix // 2

@@ -72,7 +72,7 @@ def route_linear_layers(wanted: Callable[[], bool], on_use: Callable[[], None]) 
         if not wanted() or not all(_is_plain(each) for each in (input, weight, bias) if each is not None):
             return _linear(input, weight, bias)
         transformed = torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0
-        special = transformed or torch.is_autocast_enabled("cpu") or torch.jit.is_tracing()
+        special = transformed or torch.is_autocast_enabled("cpu") or torch._C._is_tracing()
         usual = (
             weight.dim() == 2
             and input.shape[-1:] == weight.shape[1:]

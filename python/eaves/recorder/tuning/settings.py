@@ -234,7 +234,7 @@ def _no_checkpointing(_: str) -> None:
             applied.add("no-checkpointing")
         return function(*args, **{k: v for k, v in kwargs.items() if k not in {*own_options, "preserve_rng_state"}})
 
-    torch.utils.checkpoint.checkpoint = checkpoint
+    vars(torch.utils.checkpoint)["checkpoint"] = checkpoint
 
 
 def _no_sync(_: str) -> None:
