@@ -38,7 +38,7 @@ if TYPE_CHECKING:
     from eaves.parallel import PlanError as PlanError
     from eaves.parallel import RankError as RankError
     from eaves.parallel.entry import parallelize as parallelize
-    from eaves.recorder.tuning.settings import apply_settings as apply_settings
+    from eaves.tuned import apply_settings as apply_settings
 
 # Where each public name lives. Its module is imported on first use. No submodule may have one of these names: once
 # imported, it would take the name's place.
@@ -67,7 +67,7 @@ _HOMES = {
     "Table": "eaves.formats.records",
     "MemoryUse": "eaves.formats.memory",
     "WhatIf": "eaves.formats.whatif",
-    "apply_settings": "eaves.recorder.tuning.settings",
+    "apply_settings": "eaves.tuned",
     "record": "eaves.marks",
     "ExportError": "eaves.graphs",
     "export": "eaves.graphs.document",

@@ -229,6 +229,8 @@ def verify(
     python: StrPath = sys.executable,
 ) -> Verification:
     """Runs a plan on this machine, and compares it with one process. A difference only makes `passed` false."""
+    if not isinstance(model, str | os.PathLike):
+        raise UsageError('eaves.verify builds the module in each rank, so name it as "file.py:function"')
     return _call(Verification, "verify", [model], _keywords(locals(), "model"))
 
 

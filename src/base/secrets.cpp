@@ -123,16 +123,20 @@ bool has_provider_prefix(std::string_view word) {
 
 /// The value that starts `text`: up to its closing quote, or to the end of the word.
 std::string_view value_at(std::string_view text) {
-  if (text.starts_with('\\')) text.remove_prefix(1);
+  const std::size_t escapes = std::min(text.find_first_not_of('\\'), text.size());
+  text.remove_prefix(escapes);
   if (!text.starts_with('"') && !text.starts_with('\'')) return text.substr(0, text.find_first_of(" \t\r\n\"'&;,)}"));
   const std::string ends{text.front(), '\n'};
   text.remove_prefix(1);
-  return text.substr(0, text.find_first_of(ends));
+  text = text.substr(0, text.find_first_of(ends));
+  return escapes > 0 ? text.substr(0, text.find_last_not_of('\\') + 1) : text;
 }
 
 /// The secret, if any, that `name` introduces. `rest` follows the name.
 std::string_view secret_after(std::string_view name, std::string_view rest) {
-  if (rest.starts_with("\":") || rest.starts_with("':")) rest.remove_prefix(1);
+  // JSON inside a shell's quotes has its own quotes escaped.
+  const std::string_view quoted = rest.substr(std::min(rest.find_first_not_of('\\'), rest.size()));
+  if (quoted.starts_with("\":") || quoted.starts_with("':")) rest = quoted.substr(1);
   std::size_t start = rest.find_first_not_of(" \t=:");
   while (start != kNowhere && rest.substr(start).starts_with("\\\n")) start = rest.find_first_not_of(" \t", start + 2);
   if (start == 0 || start == kNowhere) return {};
@@ -141,7 +145,7 @@ std::string_view secret_after(std::string_view name, std::string_view rest) {
   const std::string_view separator = trim(rest.substr(0, std::min(start, rest.find('\\'))));
   if (separator.empty() && (!name.starts_with('-') || value.starts_with('-'))) return {};
   // "Invalid token: try again" is a sentence.
-  const bool prose = separator == ":" && rest[start] != '"' && rest[start] != '\'';
+  const bool prose = separator == ":" && rest[start] != '"' && rest[start] != '\'' && rest[start] != '\\';
   return is_secret(std::min(hint_in(name), prose ? Hint::Weak : Hint::Strong), value) ? value : "";
 }
 

@@ -116,7 +116,9 @@ process::Launch launch_for(const RecordRequest& request, const Channel& channel,
   if (request.finish) return job;
   const auto began = [](const ProcessReport& process) { return process.step_source || process.steps_seen > 0; };
   return with_protection(std::move(job), request.job_files.value_or(folder / kJobFilesFolder),
-                         [&channel, began] { return std::ranges::none_of(channel.read().processes, began); });
+                         [&channel, began, keep = request.keep_prepared] {
+                           return keep && std::ranges::none_of(channel.read().processes, began);
+                         });
 }
 
 JobReport run_job(const RecordRequest& request, Recording& recording, Narrator& narrator) {

@@ -330,13 +330,13 @@ constexpr auto kRows = std::to_array<Row>({
                     .impossible = at.local_ranks < 2 ? "no two ranks share a machine"
                                                      : when(at.local_ranks > at.host.cpus, "ranks outnumber CPUs")}; }},
     {.name = "ddp-no-buffer-broadcast", .only_for = Framework::PyTorch,
-     .risk = "the ranks' batch-norm statistics would drift apart", .offer = [](const Situation& at) {
+     .risk = "batch-norm statistics would differ by rank", .offer = [](const Situation& at) {
        return ddp_offer(at, "each rank keeps its own buffers", "broadcast_buffers=False", 1); }},
     {.name = "ddp-static-graph", .only_for = Framework::PyTorch,
-     .risk = "it breaks a job whose later steps use other weights", .offer = [](const Situation& at) {
+     .risk = "later steps must use the same weights", .offer = [](const Situation& at) {
        return ddp_offer(at, "DDP takes every step to use the same weights", "static_graph=True", 1); }},
     {.name = "ddp-no-sync", .only_for = Framework::PyTorch,
-     .risk = "a step with fewer micro-batches would clip gradients before they are averaged", .offer = [](const Situation& at) {
+     .risk = "a short step would clip before averaging", .offer = [](const Situation& at) {
        Offer offer = ddp_offer(at, "only the last micro-batch reduces the gradients", "", 1);
        offer.settings.front().script = {"with model.no_sync(): ...  # around every micro-batch but the last"};
        if (offer.impossible.empty() && at.first.model_calls < 2) offer.impossible = "the job does not accumulate gradients";

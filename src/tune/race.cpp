@@ -64,10 +64,12 @@ class Race {
 
   analysis::Profile record_side(std::size_t side) {
     say(fmt::format("recording {} in {}", kSides[side], folder_of(side).string()));
+    // What one side leaves, such as the files of a branch that it checked out, could change the other.
     const record::Recording recording = record::record({.job = launch(side),
                                                         .folder = folder_of(side),
                                                         .timeout = std::max<Nanoseconds>(1, time_left()),
-                                                        .notify = request_.notify});
+                                                        .notify = request_.notify,
+                                                        .keep_prepared = false});
     if (recording.verdict.failed()) throw Error(fmt::format("{}: {}", kSides[side], recording.verdict.message));
     locks_[side] = recording.lock;
     return std::move(analysis::read_runs(recording.folder, request_.analysis[side]).front());

@@ -29,6 +29,7 @@ constexpr int kMostReservedPairs = 10;
 constexpr int kFewestPairs = 3;
 /// A gain this large, as a logarithm, needs few pairs.
 constexpr double kObviousGain = 0.35;
+constexpr double kObviousLoss = 0.2;
 constexpr int kMostPairs = 30;
 /// Up to this many pairs say too little about their own scatter.
 constexpr int kFewPairs = 5;
@@ -245,7 +246,8 @@ class Search {
     while (!bundle.empty() && !cut_short() && bench_->time_left() >= expected_wall({})) {
       const Trial trial = measure(bundle, Stage::Search);
       if (trial.status == Status::Ok) {
-        best_ = trial.choice;
+        // If they clearly hurt together, each still gets its own try.
+        if (cost(trial) < mean(costs({})) + kObviousLoss) best_ = trial.choice;
         return;
       }
       if (bundle.size() == 1 && !cut_short()) drop(*bundle.begin(), trial.problem);

@@ -22,6 +22,8 @@ TEST(Secrets, AValueIsMaskedByItsName) {
   EXPECT_EQ(masked({"--export=HF_TOKEN=x"}), "--export=HF_TOKEN=***");
   EXPECT_EQ(masked({"--config", R"({"client_secret": "a b", "n": 1})"}),
             R"(--config {"client_secret": "***", "n": 1})");
+  EXPECT_EQ(masked({"sh", "-c", R"(run "{\"api_key\":\"abc\", \"n\": 1}")"}),
+            R"(sh -c run "{\"api_key\":\"***\", \"n\": 1}")");
   EXPECT_EQ(masked({"-H", "Authorization: Bearer abc"}), "-H Authorization: Bearer ***");
   EXPECT_EQ(masked({"sh", "-c", "SECRET=x python train.py --password 'a b' --lr 3"}),
             "sh -c SECRET=*** python train.py --password '***' --lr 3");

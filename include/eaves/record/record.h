@@ -43,6 +43,7 @@ struct RecordRequest {
   bool store_ceilings = true;                      ///< They take seconds to measure if they are not cached.
   std::optional<Secrets> secrets;                  ///< By default those that the command shows.
   std::optional<std::filesystem::path> job_files;  ///< By default kJobFilesFolder in the run's folder.
+  bool keep_prepared = true;  ///< New files that the job makes before it trains, such as a data set, stay.
 
   [[nodiscard]] Secrets secrets_to_mask() const { return secrets.value_or(Secrets(job.argv)); }
 };

@@ -59,9 +59,9 @@ def after_import(name: str, action: Callable[[], None]) -> None:
 
 def attach(channel: Channel | None) -> None:
     if listed := os.environ.get("EAVES_SETTINGS"):
-        from .tuning.settings import apply_settings
+        from .tuning import settings
 
-        apply_settings(listed)  # First, so that a trial times their wrappers too.
+        settings.apply(listed)  # First, so that a trial times their wrappers too.
     if channel is None:
         return
     channel.mark("torch")

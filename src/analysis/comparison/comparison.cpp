@@ -123,6 +123,21 @@ std::vector<MemoryChange> memory_changes(const Profile& a, const Profile& b) {
   return rows;
 }
 
+void take_largest_counts(std::span<const Profile> runs, std::string_view side, ComparedJob& job,
+                         std::vector<Warning>& warnings) {
+  constexpr double kAlike = 0.02;
+  const std::optional<double> usual = job.counts[Count::Flops];
+  bool alike = true;
+  for (const Profile& run : runs.size() > 1 ? runs : std::span<const Profile>()) {
+    const ComparedJob one = describe_job(run, job_steps(run));
+    for (const Count count : kCounts) job.counts[count] = std::max(job.counts[count], one.counts[count]);
+    alike = alike && std::abs(one.counts[Count::Flops].value_or(0) - usual.value_or(0)) <= kAlike * usual.value_or(0);
+  }
+  if (!alike)
+    warnings.push_back(
+        {"unlike_runs", fmt::format("{}'s runs differ in their matrix FLOPs, so they may not be the same job", side)});
+}
+
 /// What makes the two steps unlike, beyond their speed.
 void warn_of_mismatches(Comparison& result) {
   const ComparedJob& a = result.a;
@@ -202,6 +217,8 @@ Comparison compare(std::span<const Profile> a, std::span<const Profile> b) {
   const auto step = [](const Profile* profile) { return total(job_budget(*profile).lines()); };
   Comparison result = compare(*low_median(profiles[0], step), *low_median(profiles[1], step));
   if (a.size() + b.size() > 2) result.evidence = weigh_runs(runs[0], runs[1]);
+  take_largest_counts(a, "A", result.a, result.warnings);
+  take_largest_counts(b, "B", result.b, result.warnings);
   return result;
 }
 

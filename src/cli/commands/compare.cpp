@@ -72,8 +72,11 @@ int run_compare(const Invocation& invocation) {
   for (const auto& [count, most] : limits) {
     if (most) comparison.add_gate(count, *most);
   }
-  if (const auto file = invocation.value("--markdown"))
-    write_file(*file, render::as_markdown(report::document_of(comparison)));
+  if (const auto file = invocation.value("--markdown")) {
+    render::Document summary = report::document_of(comparison);
+    if (comparison.gate_tripped()) summary.headline = "A gate failed. " + summary.headline;
+    write_file(*file, render::as_markdown(summary));
+  }
   deliver_result(comparison, output);
   if (!comparison.gate_tripped()) return 0;
   // Only the summary says so by itself.

@@ -58,9 +58,12 @@ std::string headline_of(const Comparison& comparison) {
   std::string text = verdict == Verdict::Inconclusive ? "It is unclear whether B is slower or faster than A"
                      : verdict == Verdict::Same       ? "B is about as fast as A"
                                                       : relative_change(comparison.evidence.ratio);
-  text += fmt::format("{} the median {}step goes from {} to {}.", verdict == Verdict::Inconclusive ? ", although" : ":",
-                      comparison.evidence.basis == Basis::Profiled ? "" : "profiled ",
-                      format_time(comparison.a.spread.median), format_time(comparison.b.spread.median));
+  // The verdict may rest on other steps than those that the tables explain.
+  text += comparison.evidence.basis != Basis::Profiled ? ". Under the profiler, the"
+          : verdict == Verdict::Inconclusive           ? ", although the"
+                                                       : ": the";
+  text += fmt::format(" median step goes from {} to {}.", format_time(comparison.a.spread.median),
+                      format_time(comparison.b.spread.median));
   const Change& first = comparison.lines[0];
   const Change& second = comparison.lines[1];
   if (first.delta() == 0) return text;

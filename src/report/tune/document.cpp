@@ -134,7 +134,7 @@ void exclusions_section(Writer& out, const Tuning& tuning) {
       same->second += ", " + exclusion.name;
     }
   }
-  Table table{{{"Left out because", Holds::Prose}, {"settings", Holds::Prose}}};
+  Table table{{{"Left out because", Holds::Text}, {"settings", Holds::Prose}}};
   for (const auto& [reason, names] : names_by_reason) table.rows.push_back({{reason}, {names}});
   if (!table.rows.empty()) out.table(table);
 }

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import shutil
 from decimal import Decimal
 
 import pytest
@@ -116,6 +117,9 @@ def test_counts_are_gated_against_a_saved_result(eaves, tmp_path):
     assert result["gates"] == compare(eaves, two, three, *flags, status=3)["gates"]
     gates = named(result["gates"])
     assert [gates[name]["tripped"] for name in ("memory", "flops", "kernels", "syncs")] == [True, True, True, False]
+    for run, source in (("a/1", two), ("a/2", two), ("b/1", two), ("b/2", three), ("b/3", two)):
+        shutil.copytree(source, tmp_path / run)
+    assert "differ in their matrix" in eaves.run("compare", "a", "b", "--fail-flops=1%", cwd=tmp_path, status=3).stderr
     product = 2 * 8 * 16 * 16  # Three in each layer but the first, whose input needs no gradient.
     assert (gates["flops"]["a"], gates["flops"]["b"]) == (5 * product, 8 * product)
 
@@ -123,9 +127,10 @@ def test_counts_are_gated_against_a_saved_result(eaves, tmp_path):
 @pytest.mark.alone
 def test_two_commands_run_in_turn_until_the_answer_is_clear(eaves, warm_python, tmp_path):
     write_job(tmp_path, GROWING)
-    commands = f"{warm_python} job.py", f"LAYERS=3 {warm_python} job.py"
+    commands = f"{warm_python} job.py", f"mkdir new && LAYERS=3 {warm_python} job.py"
     result = compare(eaves, "--run", *commands, "--fail-slower", "15%", "--budget", "1h", cwd=tmp_path, status=3)
     assert (result["verdict"], result["basis"], result["a_runs"]) == ("slower", "interleaved", 4)
+    assert not (tmp_path / "new").exists()
     assert result["ratio"] == pytest.approx(7 / 6, abs=1e-3)
     assert "B: " in eaves.run("compare", "--run", commands[0], "exit 4", cwd=tmp_path, status=1).stderr
 

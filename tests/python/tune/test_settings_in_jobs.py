@@ -84,7 +84,8 @@ def test_no_sync_reduces_once_a_step_and_survives_a_short_step(run):
             model.register_comm_hook(None, count)
             optimizer = torch.optim.SGD(model.parameters(), 0.1)
             torch.manual_seed(torch.distributed.get_rank())
-            for micro_batches in (3, 3, 2, 3):
+            model(x)  # A trial call, with no backward pass.
+            for micro_batches in (3, 3, 3, 2, 3):
                 for _ in range(micro_batches):
                     model(torch.randn(4, 16)).square().mean().backward()
                 optimizer.step()
@@ -94,10 +95,24 @@ def test_no_sync_reduces_once_a_step_and_survives_a_short_step(run):
         eaves.apply_settings("ddp-no-sync,ddp-bucket-view,ddp-buckets=5")
         weights, fewer = train()
         torch.testing.assert_close(weights, expected)
-        assert (every_time, fewer) == (11, 5)
+        assert (every_time, fewer) == (14, 8)
         torch.distributed.destroy_process_group()
     """
     run(body, (PYTHON, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"))
+
+
+def test_a_script_can_apply_settings_by_name(run):
+    run("""
+        import eaves
+        eaves.apply_settings(["threads=2", "fused-optimizer"])
+        assert torch.get_num_threads() == 2 and torch.optim.AdamW(net().parameters()).param_groups[0]["fused"]
+        for wrong in ("workers=many", "threads", "magic", "bf16=off"):
+            try:
+                eaves.apply_settings(wrong)
+            except eaves.UsageError:
+                continue
+            raise AssertionError(wrong)
+    """)
 
 
 def test_a_rank_gets_whole_cores_of_one_numa_node(root, tmp_path, monkeypatch):

@@ -1,6 +1,7 @@
 """DDP's `no_sync` for a script that accumulates gradients without it.
 
-The first step shows how many micro-batches make one. Later steps reduce only after that many.
+The shorter of the first two steps shows how many micro-batches make one: the first may hold a trial call of the model.
+Later steps reduce only after that many.
 """
 
 from __future__ import annotations
@@ -20,7 +21,7 @@ from ..hooks import wrapping
 @dataclass
 class _MicroBatches:
     seen: int = 0
-    in_a_step: int = 0
+    in_first_steps: tuple[int, ...] = ()
     reduced: bool = True
 
 
@@ -35,7 +36,7 @@ def skip_early_reductions(on_use: Callable[[], None]) -> None:
             return original(model, *args, **kwargs)
         count = counts.setdefault(model, _MicroBatches())
         count.seen += 1
-        count.reduced = count.seen >= count.in_a_step
+        count.reduced = len(count.in_first_steps) < 2 or count.seen >= min(count.in_first_steps)
         if count.reduced:
             return original(model, *args, **kwargs)
         on_use()
@@ -50,7 +51,8 @@ def skip_early_reductions(on_use: Callable[[], None]) -> None:
                     dist.all_reduce(
                         weight.grad.div_(dist.get_world_size(model.process_group)), group=model.process_group
                     )
-            counts[model] = _MicroBatches(in_a_step=count.in_a_step or count.seen)
+            if count.seen > 0:
+                counts[model] = _MicroBatches(in_first_steps=(*count.in_first_steps, count.seen)[:2])
 
     kind.forward = forward
     register_optimizer_step_pre_hook(before_update)

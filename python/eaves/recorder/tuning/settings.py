@@ -250,8 +250,10 @@ def _onednn_linear(_: str) -> None:
     route_linear_layers(lambda: not is_compiling() and "onednn-linear" in _on, lambda: applied.add("onednn-linear"))
 
 
-def _threads(_: str) -> None:
-    """Only a warm trial needs this. A fresh run has the count in its environment."""
+def _threads(value: str) -> None:
+    """A fresh run of the tuner has the count in its environment instead."""
+    if value:
+        torch.set_num_threads(int(value))
     defaults: list[int] = []
 
     def follow() -> None:
@@ -339,14 +341,19 @@ _SETTINGS: dict[str, Callable[[str], None]] = {
 
 def _parsed(listed: str) -> dict[str, str]:
     items = {name: value for name, _, value in (item.partition("=") for item in listed.split(",") if item)}
-    for name in items:
+    for name, value in items.items():
         if name not in _SETTINGS:
-            raise ValueError(f"EAVES_SETTINGS names {name!r}, which is not one of {', '.join(_SETTINGS)}")
+            raise ValueError(f"there is no setting called {name!r}; there are {', '.join(_SETTINGS)}")
+        if name in ("threads", "workers", "ddp-buckets"):
+            if not value.isdecimal() or int(value) < 1:
+                raise ValueError(f"the setting {name} takes a count, as in {name}=2")
+        elif value:
+            raise ValueError(f"the setting {name} takes no value")
     return items
 
 
-def apply_settings(listed: str) -> None:
-    """Applies settings that `eaves tune` found, such as "onednn-linear,workers=2". Call it before making the model."""
+def apply(listed: str) -> None:
+    """`listed` is such as "channels-last,workers=2"."""
     _on.update(_parsed(listed))
     for name, value in _parsed(listed).items():
         _SETTINGS[name](value)
