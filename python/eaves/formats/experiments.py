@@ -219,9 +219,9 @@ class Setting(Record):
     #: Speed with it over speed without it, beside the best settings at that point of the search.
     effect: float | None
     #: The lower end of its 95% confidence interval.
-    effect_low: float | None
+    effect_low: Omittable[float]
     #: The upper end.
-    effect_high: float | None
+    effect_high: Omittable[float]
     #: Whether it changes the job's numerics, and so is held to looser limits.
     changes_numerics: bool
     #: What it does.
@@ -252,7 +252,7 @@ class Trial(Record):
     #: Its peak resident memory.
     peak_resident_bytes: int | None
     #: The most that PyTorch reserved on a GPU.
-    peak_reserved_bytes: int | None
+    peak_reserved_bytes: Omittable[int]
     #: The time of the whole run, start-up included.
     wall_us: float
     #: What went wrong.

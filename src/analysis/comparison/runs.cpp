@@ -79,7 +79,8 @@ bool is_saved_result(const fs::path& path) {
   std::error_code ignored;
   if (fs::is_regular_file(path, ignored)) std::ifstream(path).read(start.data(), std::ssize(start));
   const std::size_t key = start.find("\"format\"");
-  return key != std::string::npos && start.find("\"eaves.", key) < key + 16;
+  // With its keys sorted, as by `jq -S`, a result begins with its collectives.
+  return (key != std::string::npos && start.find("\"eaves.", key) < key + 16) || start.find("\"collectives\"") < 16;
 }
 
 /// Empty for anything but a folder of run folders.

@@ -275,6 +275,7 @@ Costs::Costs(const Calls& calls, const Steps& steps) : ids_(calls.size(), kNone)
     if (ids_[index] == kNone || !was_cut_short(calls, index)) continue;
     ids_[index] = kNone;
     delegating_[index] = true;
+    cut_short_.insert(index);
   }
 }
 

@@ -81,7 +81,7 @@ class Counter {
       const Index bearer = bearers_[index];
       if (!on_gpu) count_cpu_time(index, bearer != kNone);
       if (op.matrix && op.nesting == ops::Nesting::Work && bearer == kNone && calls_[index].role != Role::Loading)
-        awaiting = index;
+        awaiting = costs_.is_cut_short(index) ? kNone : index;
       if (bearer != index) continue;
 
       if (op.matrix) awaiting = kNone;

@@ -147,7 +147,12 @@ class BlockPricer {
       cost.reduce += send(CollectiveKind::ReduceScatter, sizes.gradients, replicas.sharing, 1, cost);
     }
     cost.reduce += send(CollectiveKind::AllReduce, sizes.gradients / shards, replicas.copies, 1, cost);
-    if (gathers) gather_in(cost.forward, sizes, replicas, cost);
+    if (gathers && attached && layout_.zero == 2 && micro_batches_ > 1) {
+      // The runtime keeps them gathered from one micro-batch to the next.
+      cost.refresh += send(CollectiveKind::AllGather, sizes.weights, replicas.sharing, 1, cost);
+    } else if (gathers) {
+      gather_in(cost.forward, sizes, replicas, cost);
+    }
     if (gathers && zero == 3) gather_in(cost.backward, sizes, replicas, cost);
     if (!gathers) cost.refresh += send(CollectiveKind::AllGather, sizes.trained_weights, replicas.sharing, 1, cost);
     // Clipping reads the gradients for their norm and then scales them, and a buffer that sums them is cleared.

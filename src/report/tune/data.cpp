@@ -20,8 +20,10 @@ void setting_keys(KeyVisitor& out, const tune::SettingResult& result) {
   out.known_if(result.effect, [&](const tune::Speedup& effect) {
     out.key("effect", effect.value,
             "Speed with it over speed without it, beside the best settings at that point of the search");
-    out.key("effect_low", effect.low, "The lower end of its 95% confidence interval");
-    out.key("effect_high", effect.high, "The upper end");
+    out.added_later([&] {
+      out.key("effect_low", effect.low, "The lower end of its 95% confidence interval");
+      out.key("effect_high", effect.high, "The upper end");
+    });
   });
   out.key("changes_numerics", result.setting.lossy,
           "Whether it changes the job's numerics, and so is held to looser limits");
@@ -42,7 +44,8 @@ void trial_keys(KeyVisitor& out, const Tuning& tuning, const tune::Trial& trial)
     out.key("relative_samples", trial.work, "Samples a step, over the default's");
     out.key("page_faults", trial.page_faults, "Page faults a step");
     out.key("peak_resident_bytes", trial.peak_resident, "Its peak resident memory");
-    out.key("peak_reserved_bytes", trial.peak_reserved, "The most that PyTorch reserved on a GPU");
+    out.added_later(
+        [&] { out.key("peak_reserved_bytes", trial.peak_reserved, "The most that PyTorch reserved on a GPU"); });
   });
   out.key("wall_us", us(trial.wall), "The time of the whole run, start-up included");
   out.key("problem", unless_empty(trial.problem), "What went wrong");

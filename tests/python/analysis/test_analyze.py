@@ -62,7 +62,7 @@ def test_csv_holds_the_rows_of_the_json(eaves, tmp_path):
         with (tmp_path / f"{table}.csv").open(newline="") as file:
             rows = list(csv.DictReader(file))
         assert [row["name"] for row in rows] == [row["name"] for row in rank[table]]
-        assert list(rows[0]) == ["rank", *rank[table][0]]
+        assert list(rows[0]) == ["rank", *(key for key, value in rank[table][0].items() if not isinstance(value, list))]
     columns = (tmp_path / "ranks.csv").read_text().splitlines()[0].split(",")
     keys = {**rank["budget"], **{key: value for key, value in rank.items() if key != "steps"}}
     assert sorted(columns) == sorted(key for key, value in keys.items() if not isinstance(value, list | dict))

@@ -216,7 +216,7 @@ def test_sweep_tune_and_verify_follow_the_commands(eaves, root, tmp_path, monkey
     monkeypatch.chdir(tmp_path)
     job = [sys.executable, root / "examples/mlp.py", "--device", "cpu", "--batch", "{batch}"]
     sweep = library.sweep(job, threads=[1], param={"batch": [8, 16]}, skip=3)
-    assert sweep.points[1].matrix_flops == 2 * sweep.points[0].matrix_flops
+    assert [point.samples_per_second * point.step_us for point in sweep.points] == pytest.approx([8e6, 16e6], rel=1e-3)
     tuning = library.tune([*job[:-2], "--steps", "9"], only=["tf32"])
     assert (tuning.winner, tuning.command) == ([], tuning.default_command)
 

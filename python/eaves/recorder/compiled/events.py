@@ -167,8 +167,9 @@ def _places(
         frames = (frame_name(file, int(line), function) for file, line, function in description["frames"])
         # What the wrapper does before a call, such as allocating its results, is for that call.
         start = previous[2] if previous and previous[:2] == (call.tid, description["at"] - 1) else call.start
-        previous = (call.tid, description["at"], call.end)
         updates = any("/torch/optim/" in file for file, _, _ in description["frames"])
+        start -= updates and start == call.start  # So that its range lies around the kernel, and not inside it.
+        previous = (call.tid, description["at"], call.end)
         ranges = [_COMPILED_UPDATE] if updates else [f"nn.Module: {module}" for module in stack]
         segments["user_annotation", call.pid, call.tid].append((start, call.end, ranges))
         segments["source_line", call.pid, call.tid].append((start, call.end, [frame for frame in frames if frame]))
