@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from eaves.formats.document import Document
 from eaves.formats.profile import Caveat
-from eaves.formats.records import Record, Table
+from eaves.formats.records import Omittable, Record, Table
 
 
 class Failure(Record):
@@ -38,7 +38,7 @@ class Holder(Record):
     #: Its function or, with no Python on the stack, the backward node.
     function: str | None
     #: Whether these blocks have no stack because they are older than the history.
-    before_history: bool
+    before_history: Omittable[bool]
     #: What it had requested and not freed at the peak.
     peak_bytes: int
     #: The same at the end.

@@ -18,8 +18,10 @@ void site_keys(KeyVisitor& out, const trace::Site& site) {
 void site_use_keys(KeyVisitor& out, const SiteUse& use) {
   out.record("memory.Holder");
   site_keys(out, use.site);
-  out.key("before_history", use.before_history,
-          "Whether these blocks have no stack because they are older than the history");
+  out.added_later([&] {
+    out.key("before_history", use.before_history,
+            "Whether these blocks have no stack because they are older than the history");
+  });
   out.key("peak_bytes", use.at_peak, "What it had requested and not freed at the peak");
   out.key("end_bytes", use.at_end, "The same at the end");
   out.key("growth_bytes", use.growth, "What it gains in a step; 0 unless it grew in both halves of the history");

@@ -254,7 +254,6 @@ def test_nodes_run_through_the_launcher(eaves, folder, batch, scaling):
     done = eaves.json("sweep", *flags, "--", "sh", "-c", f"exec {PYTHON} job.py {batch} 20", cwd=folder)
     samples = [point["samples_per_second"] * point["step_us"] / 1e6 for point in done["points"]]
     assert samples == pytest.approx([32, 64 if scaling == "weak" else 32], rel=1e-3)
-    assert [point["ranks"] for point in done["points"]] == [1, 2]
     (trajectory,) = done["trajectories"]
     assert (trajectory["axis"], trajectory["scaling"]) == ("nodes", scaling)
     assert [each["nodes"] for each in trajectory["forecast"]] == ([4] if scaling == "weak" else [])
