@@ -47,6 +47,15 @@ def test_a_step_has_its_ranges_number(eaves, export):
     assert [step["number"] for step in eaves.json("analyze", export.close())["ranks"][0]["steps"]] == [8, 9, 10]
 
 
+def test_ranges_name_the_phases_of_a_trace_with_no_operators(eaves, export):
+    add_steps(export, 4, "step {}")
+    for step in range(4):
+        export.range("Backward pass", 5500 + 1000 * step, 5950 + 1000 * step)
+    lines = eaves.json("analyze", export.close())["ranks"][0]["budget"]["lines"]
+    (compute,) = [line for line in lines if line["name"] == "compute"]
+    assert (compute["forward_us"], compute["backward_us"]) == (4 * 50, 8 * 50)
+
+
 def test_the_layers_of_one_pass_are_no_steps(eaves, export):
     export.range("forward", 5000, 11000)
     add_steps(export, 6)

@@ -250,7 +250,18 @@ def test_a_rival_for_the_only_cpu_is_reported(eaves, folder):
 @pytest.mark.slow
 @pytest.mark.parametrize(("batch", "scaling"), [("32", "weak"), ("$((32 / {nodes}))", "strong")])
 def test_nodes_run_through_the_launcher(eaves, folder, batch, scaling):
-    flags = ("--nodes", "1,2", "--launcher", local_launcher(folder), "--forecast", "4", "--cluster", "dgx-a100")
+    (folder / "cpus.json").write_text(
+        json.dumps(
+            {
+                "backend": "ideal",
+                "per_node": 1,
+                "device": {"threads": 1, "memory_bytes": "4GiB", "memory_bandwidth": "9GB/s", "gflops": {"fp32": 50}},
+                "intra": {"bandwidth": "1GB/s"},
+                "network": {"nic_bandwidth": "10.0MB/s"},
+            }
+        )
+    )
+    flags = ("--nodes", "1,2", "--launcher", local_launcher(folder), "--forecast", "4", "--cluster", "cpus.json")
     done = eaves.json("sweep", *flags, "--", "sh", "-c", f"exec {PYTHON} job.py {batch} 20", cwd=folder)
     samples = [point["samples_per_second"] * point["step_us"] / 1e6 for point in done["points"]]
     assert samples == pytest.approx([32, 64 if scaling == "weak" else 32], rel=1e-3)
