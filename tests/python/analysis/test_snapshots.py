@@ -145,7 +145,7 @@ def test_a_history_that_was_stopped_early_is_named(eaves, tmp_path):
 def test_blocks_with_no_stack_are_told_apart_by_their_age(eaves, tmp_path):
     allocator = Allocator(1024 * MIB)
     allocator.allocate(100 * MIB, None)
-    allocator.history.clear()
     allocator.allocate(30 * MIB, None)
+    del allocator.history[0]
     sources = device_of(eaves, allocator.save(tmp_path / "snapshot.pickle"))["sources"]
     assert {each["before_history"]: each["peak_bytes"] for each in sources} == {True: 100 * MIB, False: 30 * MIB}
