@@ -35,7 +35,7 @@ struct NoisyMachine {
 
 int trips_in_90(const auto& evidence) {
   int trips = 0;
-  for (int pair = 0; pair < 90; ++pair) trips += evidence().exceeds(0.05) == true ? 1 : 0;
+  for (int pair = 0; pair < 90; ++pair) trips += evidence().exceeds(0.05).value_or(false) ? 1 : 0;
   return trips;
 }
 
