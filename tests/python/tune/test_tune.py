@@ -43,7 +43,8 @@ for step, x in zip(range(6), torch.utils.data.DataLoader(data, batch, shuffle=Tr
     now += (10 + batch) * (1_000_000 if optimizer.param_groups[0]["fused"] else 2_000_000)
     data.level += 1
     optimizer.step()
-print("finished", step, optimizer.param_groups[0]["fused"], batch)
+# One write, so that the lines of two ranks cannot mix.
+os.write(1, f"finished {step} {optimizer.param_groups[0]['fused']} {batch}\\n".encode())
 """
 
 
