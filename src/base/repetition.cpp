@@ -19,7 +19,7 @@ struct Beat {
 };
 
 /// The longest stretch over which one anchor comes at equal distances.
-Beat steadiest_beat(std::span<const std::uint64_t> items) {
+Beat steadiest_beat(std::span<const std::uint32_t> items) {
   IndexMap anchors;
   std::vector<Beat> beats;
   Beat best;
@@ -41,7 +41,7 @@ Beat steadiest_beat(std::span<const std::uint64_t> items) {
 
 }  // namespace
 
-std::optional<Repetition> find_repetition(std::span<const std::uint64_t> items) {
+std::optional<Repetition> find_repetition(std::span<const std::uint32_t> items) {
   const std::size_t period = steadiest_beat(items).period;
   if (period == 0) return std::nullopt;
   std::size_t end = 0;

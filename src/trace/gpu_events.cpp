@@ -138,13 +138,13 @@ bool link_launches(Trace& trace) {
       const bool inner = call.parent != kNone && trace.host[call.parent].kind == HostKind::Runtime;
       const bool delegates = index + 1 < trace.host.size() && trace.host[index + 1].parent == index &&
                              first_of(trace.host[index + 1]) != kNone;
-      if (!inner && !delegates) trace.diagnostics.add(Fault::LaunchWithoutKernel);
+      if (!inner && !delegates && trace.own.holds(call.start)) trace.diagnostics.add(Fault::LaunchWithoutKernel);
     }
   }
 
   for (GpuEvent& event : trace.gpu) {
     if (event.correlation != kAbsent) event.launch = trace.gpu[firsts.find(event.correlation)].launch;
-    if (event.launch == kNone) trace.diagnostics.add(Fault::KernelWithoutLaunch);
+    if (event.launch == kNone && trace.owns(event)) trace.diagnostics.add(Fault::KernelWithoutLaunch);
   }
   return unique;
 }

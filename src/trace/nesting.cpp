@@ -50,7 +50,8 @@ class Drain {
 
 class Tree {
  public:
-  Tree(Column<HostEvent>& events, Diagnostics& diagnostics) : events_(events), diagnostics_(diagnostics) {}
+  Tree(Column<HostEvent>& events, Diagnostics& diagnostics, TimeSpan own)
+      : events_(events), diagnostics_(diagnostics), own_(own) {}
 
   /// Events must come in order of start.
   void add(HostEvent event) {
@@ -73,22 +74,23 @@ class Tree {
 
     if (may_nest && (is_runtime || overhang <= std::max(overlap, kClockSlack))) {
       event.end = parent.end;
-      diagnostics_.add(Fault::OverhangingChild);
+      if (own_.holds(event.start)) diagnostics_.add(Fault::OverhangingChild);
       return true;
     }
     parent.end = event.start;
-    if (overlap > kClockSlack) diagnostics_.add(Fault::OverhangingChild);
+    if (overlap > kClockSlack && own_.holds(event.start)) diagnostics_.add(Fault::OverhangingChild);
     return false;
   }
 
   Column<HostEvent>& events_;
   Diagnostics& diagnostics_;
+  TimeSpan own_;
   std::vector<Index> open_;
 };
 
 }  // namespace
 
-Column<HostEvent> nest(std::vector<ThreadEvents> threads, Diagnostics& diagnostics, int cores) {
+Column<HostEvent> nest(std::vector<ThreadEvents> threads, Diagnostics& diagnostics, int cores, TimeSpan own) {
   parallel_for(2 * threads.size(), cores,
                [&](std::size_t at) { sort(at % 2 == 0 ? threads[at / 2].operators : threads[at / 2].runtime); });
   std::size_t total = 0;
@@ -97,7 +99,7 @@ Column<HostEvent> nest(std::vector<ThreadEvents> threads, Diagnostics& diagnosti
   events.reserve(total);
 
   for (ThreadEvents& thread : threads) {
-    Tree tree(events, diagnostics);
+    Tree tree(events, diagnostics, own);
     Drain operators(thread.operators);
     Drain calls(thread.runtime);
     while (operators.peek() != nullptr || calls.peek() != nullptr) {

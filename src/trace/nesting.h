@@ -13,7 +13,8 @@ struct ThreadEvents {
   Column<HostEvent> runtime;
 };
 
-/// All events in the order of Trace::host, with parents set and overlaps clipped.
-Column<HostEvent> nest(std::vector<ThreadEvents> threads, Diagnostics& diagnostics, int cores = 1);
+/// All events in the order of Trace::host, with parents set and overlaps clipped. `diagnostics` counts
+/// those that begin in `own`.
+Column<HostEvent> nest(std::vector<ThreadEvents> threads, Diagnostics& diagnostics, int cores = 1, TimeSpan own = {});
 
 }  // namespace eaves::trace

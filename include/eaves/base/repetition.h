@@ -16,6 +16,6 @@ struct Repetition {
 
 /// The longest stretch that is one pattern over and over, if it is two thirds of `items` or more. It ends with a whole
 /// pattern. Takes linear time.
-std::optional<Repetition> find_repetition(std::span<const std::uint64_t> items);
+std::optional<Repetition> find_repetition(std::span<const std::uint32_t> items);
 
 }  // namespace eaves

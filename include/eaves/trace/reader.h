@@ -27,6 +27,7 @@ struct ReadOptions {
   /// Read on past events that are beyond repair, or of several processes. Both are the marks of two writers.
   bool salvage = false;
   bool launch_configs = false;  ///< Keep each kernel's grid, block, registers and occupancy.
+  bool in_parts = false;        ///< See Trace::parts.
 };
 
 /// The file is of another kind altogether, rather than a damaged trace.

@@ -1,7 +1,10 @@
 // One process's recording, as tables that no longer depend on the file's format or age.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
+#include <limits>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -146,6 +149,20 @@ struct Header {
 /// Where Trace::steps come from: ranges that were put around them, a compiled function's calls, or the kernels' order.
 enum class StepOrigin : std::uint8_t { Marks, Function, Repetition };
 
+/// All of time, unless it is narrowed. It does not hold `to`.
+struct TimeSpan {
+  Nanoseconds from = std::numeric_limits<Nanoseconds>::min();
+  Nanoseconds to = std::numeric_limits<Nanoseconds>::max();
+
+  [[nodiscard]] bool holds(Nanoseconds time) const { return from <= time && time < to; }
+  [[nodiscard]] Nanoseconds overlap(Nanoseconds start, Nanoseconds end) const {
+    return std::clamp(end, from, to) - std::clamp(start, from, to);
+  }
+  bool operator==(const TimeSpan&) const = default;
+};
+
+class Parts;
+
 struct Trace {
   Header header;
   StringPool names;
@@ -166,6 +183,17 @@ struct Trace {
   Column<SyncRecord> syncs;
 
   Diagnostics diagnostics;
+
+  /// With ReadOptions::in_parts, a format may leave its events here. Of the tables, only `steps` is then filled.
+  std::shared_ptr<const Parts> parts;
+  /// In a part of a recording, what starts outside this is context, and counts in another part.
+  TimeSpan own;
+  std::optional<Nanoseconds> recording_start;  ///< If the trace may lack the first event.
+
+  /// GPU work goes with its launch.
+  [[nodiscard]] bool owns(const GpuEvent& event) const {
+    return own == TimeSpan() || own.holds(event.launch == kNone ? event.start : host[event.launch].start);
+  }
 };
 
 }  // namespace eaves::trace

@@ -224,7 +224,7 @@ void Calls::find_main_thread() {
 }
 
 void Calls::measure_extent() {
-  start_ = std::numeric_limits<Nanoseconds>::max();
+  start_ = trace_.recording_start.value_or(std::numeric_limits<Nanoseconds>::max());
   end_ = std::numeric_limits<Nanoseconds>::min();
   const auto cover = [this](const auto& events) {
     for (const auto& event : events) {

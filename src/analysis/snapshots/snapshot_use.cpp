@@ -165,7 +165,7 @@ class DeviceAnalysis {
       if (after != history_.begin()) ends.push_back(static_cast<Index>(after - history_.begin()));
     }
     if (!ends.empty()) return ends;
-    std::vector<std::uint64_t> sites;
+    std::vector<Index> sites;
     std::vector<Index> moments;
     for (const Lifetime& block : lifetimes_) {
       if (block.born == 0) continue;
@@ -175,7 +175,7 @@ class DeviceAnalysis {
     const Repetition found = find_repetition(sites).value_or(Repetition());
     // Layers repeat too, and a forward pass keeps their results. A step has both passes, and the backward one no
     // Python.
-    const auto in_python = [&](std::uint64_t site) { return site != kNone && !sites_[site].file.empty(); };
+    const auto in_python = [&](Index site) { return site != kNone && !sites_[site].file.empty(); };
     const auto pattern = std::span(sites).subspan(found.first, found.period);
     if (std::ranges::all_of(pattern, in_python) || std::ranges::none_of(pattern, in_python)) return ends;
     for (std::size_t step = 1; step <= found.count; ++step)

@@ -4,14 +4,14 @@
 
 #include <algorithm>
 #include <fstream>
+#include <functional>
+#include <limits>
 #include <set>
-#include <tuple>
 
 #include "eaves/base/files.h"
-#include "gpu_events.h"
-#include "processes.h"
-#include "sorting.h"
+#include "eaves/base/parallel.h"
 #include "source.h"
+#include "tables.h"
 
 namespace eaves::trace {
 namespace nsight {
@@ -36,20 +36,60 @@ std::filesystem::path spooled(Source& source, const TemporaryFolder& folder) {
   return path;
 }
 
-Trace finish(Process& process, Nanoseconds base_time, int threads) {
-  Trace& trace = process.trace;
-  trace.header.base_time = base_time;
-  trace.header.capabilities.omits_dtypes = true;
-  trace.thread_count = process.threads.size();
-  trace.host = nest(std::move(process.threads), trace.diagnostics, threads);
-  sort_nearly_sorted(trace.gpu.begin(), trace.gpu.end(), [](const GpuEvent& a, const GpuEvent& b) {
-    return std::tie(a.device, a.start) < std::tie(b.device, b.start);
+/// Those that ran something on a GPU. Launchers and a DataLoader's workers are processes too, but no ranks.
+std::map<std::int64_t, Process> read_processes(const std::filesystem::path& path, const ReadOptions& options) {
+  Shares<Table<GpuRow>> gpu(options.max_events);
+  Shares<Table<HostRow>> calls(options.max_events);
+  Shares<Ranges> ranges(options.max_events);
+  Shares<Table<SyncRow>> records(options.max_events);
+  Shares<Table<SyncRow>> waits(options.max_events);
+  const std::vector<std::function<void(Export&)>> readers{
+      [&](Export& tables) { read_ranges(tables, ranges); },
+      [&](Export& tables) { read_gpu_events(tables, options.launch_configs, gpu); },
+      [&](Export& tables) { read_calls(tables, calls); },
+      [&](Export& tables) { read_syncs(tables, "CUDA_EVENT", records); },
+      [&](Export& tables) { read_syncs(tables, "SYNCHRONIZATION", waits); }};
+  parallel_for(readers.size(), options.threads, [&](std::size_t at) {
+    Export tables(path);
+    readers[at](tables);
   });
-  mark_communication(trace);
-  link_launches(trace);
-  interpret_nvtx(process);
-  find_steps(trace);
-  return std::move(trace);
+  check_limits(options.max_events - gpu.events() - calls.events() - ranges.events() - records.events() - waits.events(),
+               0);
+  std::map<std::int64_t, Process> processes;
+  for (auto& [id, own] : gpu.all()) {
+    if (own.rows.blocks().empty()) continue;
+    Process& process = processes[id] = {std::move(own), std::move(calls.all()[id]), std::move(ranges.all()[id]),
+                                        std::move(records.all()[id]), std::move(waits.all()[id])};
+    for (const std::int64_t thread : process.ranges.threads.all())
+      process.range_threads.push_back(process.calls.threads.number_of(thread));
+    find_launches(process, options.threads);
+  }
+  return processes;
+}
+
+Trace outline_of(Process process, Header header) {
+  Trace outline{.header = std::move(header)};
+  outline.header.capabilities.omits_dtypes = true;
+  outline.header.rank = process.ranges.rank;
+  outline.header.world_size = process.ranges.world_size;
+  Nanoseconds start = std::numeric_limits<Nanoseconds>::max();
+  const auto note = [&](const auto& table) {
+    outline.diagnostics.add(table.diagnostics);
+    for (const auto& block : table.rows.blocks()) start = std::min(start, block.lowest().start);
+  };
+  note(process.gpu);
+  note(process.calls);
+  note(process.ranges);
+  outline.recording_start = start;
+  find_steps(process, outline);
+  outline.parts = parts_of(std::move(process));
+  return outline;
+}
+
+std::int64_t last_device_of(const Process& process) {
+  std::int64_t device = 0;
+  for (const auto& block : process.gpu.rows.blocks()) device = std::max(device, block.highest().device);
+  return device;
 }
 
 /// NCCL numbers ranks within a communicator, so they are the job's only if no two are the same.
@@ -65,21 +105,24 @@ std::vector<Trace> read_export(Source& source, const ReadOptions& options) {
   if (source.peek(kApplicationIdOffset + kOwnDatabaseId.size()).ends_with(kOwnDatabaseId))
     throw NotATrace("not a profiler trace: it is eaves's own table of events");
   std::optional<TemporaryFolder> folder;
-  Export tables(source.file().empty() ? spooled(source, folder.emplace()) : source.file());
-  Processes processes(tables, options.max_events);
-  read_cuda(processes, options.launch_configs);
-  read_nvtx(processes);
+  const std::filesystem::path path = source.file().empty() ? spooled(source, folder.emplace()) : source.file();
+  Export tables(path);
+  std::map<std::int64_t, Process> processes = read_processes(path, options);
+  if (processes.empty()) throw Error("the export holds no GPU work; record with `nsys profile --trace=cuda,nvtx`");
   Statement session = tables.rows("TARGET_INFO_SESSION_START_TIME", {"utcEpochNs"});
   const Nanoseconds base_time =
       std::clamp<Nanoseconds>(session.next() ? session.integer(0).value_or(0) : 0, 0, kLatest);
 
-  // Launchers and a DataLoader's workers are processes too, but no ranks.
-  std::vector<Trace> traces;
-  for (auto& [id, process] : processes.all()) {
-    if (!process.trace.gpu.empty()) traces.push_back(finish(process, base_time, options.threads));
-  }
-  if (traces.empty()) throw Error("the export holds no GPU work; record with `nsys profile --trace=cuda,nvtx`");
-  std::ranges::stable_sort(traces, {}, [](const Trace& trace) { return trace.gpu[trace.gpu.size() - 1].device; });
+  std::vector<std::int64_t> ids;
+  ids.reserve(processes.size());
+  for (const auto& [id, process] : processes) ids.push_back(id);
+  std::ranges::stable_sort(ids, {}, [&](std::int64_t id) { return last_device_of(processes[id]); });
+  const std::vector<std::vector<GpuProperties>> gpus = read_gpus(tables, ids);
+  std::vector<Trace> traces(ids.size());
+  parallel_for(ids.size(), options.threads, [&](std::size_t at) {
+    traces[at] = outline_of(std::move(processes.at(ids[at])), {.base_time = base_time, .gpus = gpus[at]});
+    if (!options.in_parts) traces[at] = unpack_whole(std::move(traces[at]));
+  });
   keep_ranks_if_distinct(traces);
   return traces;
 }
