@@ -12,12 +12,13 @@ import pickle
 import sqlite3
 import subprocess
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from harness import EAVES, print_heading, print_row, timed
 
-REPEATED = "CUPTI_ACTIVITY_KIND_KERNEL", "CUPTI_ACTIVITY_KIND_RUNTIME"
+EVENT_TABLES = "SELECT name FROM sqlite_master WHERE type = 'table' AND (name LIKE 'CUPTI%' OR name = 'NVTX_EVENTS')"
 UNPICKLE = "import gc, os, pickle, sys; gc.disable(); kept = pickle.load(open(sys.argv[1], 'rb')); os._exit(0)"
 
 
@@ -26,20 +27,27 @@ def content_of(path: Path) -> bytes:
 
 
 def grow_export(seed: Path, path: Path, size: int) -> None:
-    """Later copies of its kernels and launches."""
+    """Later copies of all its events."""
     path.write_bytes(content_of(seed))
     database = sqlite3.connect(path, isolation_level=None)
     database.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF")
-    span, calls = database.execute(f"SELECT max(end), max(correlationId) FROM {REPEATED[0]}").fetchone()
-    shifts = {"start": span, "end": span, "correlationId": calls + 1}
-    rows = {table: database.execute(f"SELECT max(rowid) FROM {table}").fetchone()[0] for table in REPEATED}
+    tables = [name for (name,) in database.execute(EVENT_TABLES)]
+    columns = {table: [column[1] for column in database.execute(f"PRAGMA table_info({table})")] for table in tables}
+
+    def over_all(function: Callable[..., int], column: str) -> int:
+        having = [table for table in tables if column in columns[table]]
+        found = (database.execute(f"SELECT {function.__name__}([{column}]) FROM {t}").fetchone()[0] for t in having)
+        return function(value for value in found if value is not None)
+
+    span = over_all(max, "end") - over_all(min, "start")
+    shifts = {"start": span, "end": span, "timestamp": span, "correlationId": over_all(max, "correlationId") + 1}
+    rows = {table: database.execute(f"SELECT count(*) FROM {table}").fetchone()[0] for table in tables}
     copy = 0
     while path.stat().st_size < size:
         copy += 1
-        for table in REPEATED:
-            names = [column[1] for column in database.execute(f"PRAGMA table_info({table})")]
+        for table, names in columns.items():
             values = ", ".join(f"[{name}] + {copy * shifts[name]}" if name in shifts else f"[{name}]" for name in names)
-            database.execute(f"INSERT INTO {table} SELECT {values} FROM {table} WHERE rowid <= {rows[table]}")
+            database.execute(f"INSERT INTO {table} SELECT {values} FROM {table} ORDER BY rowid LIMIT {rows[table]}")
     database.close()
 
 

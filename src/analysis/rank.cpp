@@ -1,10 +1,13 @@
 #include "rank.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <functional>
 
 #include "budget/step_timeline.h"
 #include "budget/time_budget.h"
+#include "eaves/base/error.h"
 #include "eaves/base/parallel.h"
 #include "memory/peak.h"
 #include "operators/place_on_roofline.h"
@@ -18,6 +21,14 @@ namespace {
 
 void side_by_side(int threads, const std::vector<std::function<void()>>& tasks) {
   parallel_for(tasks.size(), threads, [&](std::size_t index) { tasks[index](); });
+}
+
+Steps steps_of(const Calls& calls, const std::filesystem::path& file, const Options& options) {
+  try {
+    return {calls, options.steps};
+  } catch (const UsageError& error) {
+    throw UsageError(fmt::format("{}: {}", file.string(), error.what()));
+  }
 }
 
 Gaps gaps_of(const Calls& calls, const RankProfile& rank, const CountedWork& work) {
@@ -46,7 +57,7 @@ Gaps gaps_of(const Calls& calls, const RankProfile& rank, const CountedWork& wor
 AnalyzedTrace analyze_trace(const trace::Trace& trace, const std::filesystem::path& file, const Options& options,
                             std::size_t ranks, int threads, EventTable* events) {
   const Calls calls(trace);
-  const Steps steps(calls, options.steps);
+  const Steps steps = steps_of(calls, file, options);
   std::optional<Phases> phases;
   std::optional<Costs> costs;
   std::optional<ShapeTexts> shapes;
@@ -83,7 +94,7 @@ AnalyzedTrace analyze_trace(const trace::Trace& trace, const std::filesystem::pa
   };
   side_by_side(
       threads,
-      {replay, time, [&] { add_operator_tables(facts, *costs, *shapes, rank); },
+      {replay, time, [&] { add_operator_tables(calls, steps, *sources, *costs, *shapes, rank); },
        [&] { rank.modules = modules->table(steps, *phases); }, [&] { rank.memory = memory_use(facts); },
        [&] { work = count_work(calls, steps, *costs, *marks); }, [&] { rank.kernels = kernel_table(calls, steps); }});
 

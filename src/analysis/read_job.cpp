@@ -15,6 +15,7 @@
 #include "inputs/inputs.h"
 #include "inputs/nsight_reports.h"
 #include "inputs/warnings.h"
+#include "parts/packed_ranks.h"
 #include "rank.h"
 #include "ranks/stragglers.h"
 
@@ -31,6 +32,7 @@ struct Outcome {
   std::string failure;
   bool foreign = false;
   std::optional<trace::Trace> capture;  // The trace itself, if it only captures graphs.
+  std::optional<trace::Trace> packed;   // In place of `analyzed`, until all ranks are read.
 };
 
 /// Several files are read at once only while together they stay modest, since each is held whole until it is analysed.
@@ -72,7 +74,7 @@ std::vector<const trace::Trace*> captures_for(const trace::Trace& trace, const s
 }
 
 std::vector<Outcome> read_all(const std::vector<Input>& inputs, const std::vector<trace::Trace>& captures,
-                              const Options& options, EventTable* events) {
+                              const Options& options, EventTable* events, Profile& profile) {
   // One thread reads the stream, which feeds no more parsers than this.
   constexpr int kMostParsers = 16;
   const int threads = options.threads > 0 ? options.threads : usable_cpus();
@@ -86,7 +88,8 @@ std::vector<Outcome> read_all(const std::vector<Input>& inputs, const std::vecto
     try {
       traces = trace::read_traces(paths[index], {.threads = std::min(kMostParsers, threads / files),
                                                  .salvage = options.salvage,
-                                                 .launch_configs = options.timeline});
+                                                 .launch_configs = options.timeline,
+                                                 .in_parts = events == nullptr && captures.empty()});
     } catch (const Error& error) {
       if (input.named) throw;
       by_file[index].push_back({.input = index,
@@ -99,18 +102,26 @@ std::vector<Outcome> read_all(const std::vector<Input>& inputs, const std::vecto
           by_file[index].emplace_back(Outcome{index, true, trace.header.rank, trace.header.rank.has_value()});
       if (!outcome.rank && inputs.size() > 1 && traces.size() == 1) outcome.rank = rank_in_name(input.path);
       if (outcome.rank_declared && options.ranks && !options.ranks->contains(*outcome.rank)) continue;
+      if (trace.parts) {
+        outcome.packed = std::move(trace);
+        continue;
+      }
       trace::add_captured_operators(trace, captures_for(trace, captures));
       const std::size_t ranks = std::max(inputs.size(), traces.size());
-      try {
-        outcome.analyzed = analyze_trace(trace, input.path, options, ranks, threads / files, events);
-      } catch (const UsageError& error) {
-        throw UsageError(fmt::format("{}: {}", input.path.string(), error.what()));
-      }
+      outcome.analyzed = analyze_trace(trace, input.path, options, ranks, threads / files, events);
       if (inputs.size() > 1 && traces.size() == 1 && trace::only_captures(trace)) outcome.capture = std::move(trace);
     }
   });
   std::vector<Outcome> outcomes;
   for (std::vector<Outcome>& own : by_file) std::ranges::move(own, std::back_inserter(outcomes));
+  std::vector<PackedRank> packed;
+  for (Outcome& outcome : outcomes) {
+    if (outcome.packed)
+      packed.push_back({std::move(*outcome.packed), inputs[outcome.input].path, &outcome.analyzed.emplace()});
+  }
+  profile.warnings.clear();  // Those of a first reading, without the captures.
+  if (auto warning = analyze_packed(std::move(packed), options, outcomes.size(), threads))
+    profile.warnings.push_back(std::move(*warning));
   return outcomes;
 }
 
@@ -227,7 +238,8 @@ JobTasks read_job(std::span<const std::filesystem::path> paths, const Options& o
   if (inputs.empty()) throw UsageError("no trace was given");
   std::optional<EventTable> events;
   const auto read = [&](const std::vector<trace::Trace>& captures) {
-    return read_all(inputs, captures, options, options.events || options.perfetto ? &events.emplace() : nullptr);
+    return read_all(inputs, captures, options, options.events || options.perfetto ? &events.emplace() : nullptr,
+                    profile);
   };
   std::vector<Outcome> outcomes = read({});
   if (const std::vector<trace::Trace> captures = take_captures(outcomes, inputs); !captures.empty())

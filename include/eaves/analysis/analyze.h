@@ -27,6 +27,8 @@ struct Options {
   int threads = 0;                  ///< 0 uses every core.
   std::optional<std::filesystem::path> events;    ///< Write every event there, as an SQLite database.
   std::optional<std::filesystem::path> perfetto;  ///< The same as JSON that Perfetto opens.
+  /// A long export of Nsight Systems is analysed in parts of about this many events.
+  std::int64_t part_events = 1 << 16;
 };
 
 /// Each path is a trace, or a folder of one trace a rank. Throws Error.

@@ -76,6 +76,7 @@ struct ModuleRow {
 struct GpuSummary {
   std::string device;
   std::optional<std::string> name;
+  Nanoseconds start = 0;  ///< Of its first work, from the start of the recording.
   Nanoseconds span = 0;
   Nanoseconds busy = 0;
   Nanoseconds exposed_communication = 0;

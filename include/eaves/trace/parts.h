@@ -28,10 +28,10 @@ class Parts {
   [[nodiscard]] virtual const std::vector<Milestone>& milestones() const = 0;
 };
 
-/// The whole trace, of one whose events are in Trace::parts.
-inline Trace unpack_whole(Trace&& packed) {
+/// The trace of one span, of a recording whose events are in Trace::parts. Frees them.
+inline Trace unpack(Trace&& packed, TimeSpan own = {}) {
   const Trace outline = std::move(packed);
-  Trace trace = outline.parts->cut(outline, {});
+  Trace trace = outline.parts->cut(outline, own);
   trace.diagnostics.add(outline.diagnostics);
   return trace;
 }

@@ -20,16 +20,18 @@ Budget mean_budget(const Steps& steps, const Segments& timeline) {
   return mean_of(all);
 }
 
-/// `events` are one GPU's, and not empty.
+/// `events` are one GPU's, and not empty. Parts of a recording share out their events by launch, and busy time by the
+/// clock.
 GpuSummary summarize_gpu(const Calls& calls, std::span<const Index> events, const Segments& busy) {
   const trace::Trace& trace = calls.trace();
   const GpuEvent& first = trace.gpu[events.front()];
-  GpuSummary gpu{.device = trace::device_name(first.device)};
+  GpuSummary gpu{.device = trace::device_name(first.device), .start = first.start - calls.start()};
   const trace::GpuProperties* properties = trace.header.find_gpu(first.device);
   if (properties != nullptr && !properties->name.empty()) gpu.name = properties->name;
   for (const Index index : events) {
     const GpuEvent& event = trace.gpu[index];
     gpu.span = std::max(gpu.span, event.end - first.start);
+    if (!trace.owns(event)) continue;
     gpu.kernel_count += event.is_kernel() ? 1 : 0;
     (event.is_kernel() ? gpu.kernel_time : gpu.copy_time) += event.duration();
     if (event.launch == kNone) {
@@ -39,8 +41,9 @@ GpuSummary summarize_gpu(const Calls& calls, std::span<const Index> events, cons
     }
   }
   for (const Segment& segment : busy) {
-    gpu.busy += segment.end - segment.start;
-    if (segment.line == Line::Communication) gpu.exposed_communication += segment.end - segment.start;
+    const Nanoseconds time = trace.own.overlap(segment.start, segment.end);
+    gpu.busy += time;
+    if (segment.line == Line::Communication) gpu.exposed_communication += time;
   }
   return gpu;
 }
@@ -120,7 +123,7 @@ void add_steps(const Calls& calls, const Steps& steps, const Segments& timeline,
   std::vector<Nanoseconds> durations;
   EnumArray<Line, std::vector<Nanoseconds>, kLines.size()> line_times;
   for (const StepWindow& window : steps.windows()) {
-    if (!window.selected) continue;
+    if (!window.selected || !calls.trace().own.holds(window.start)) continue;
     const Budget budget = budget_within(timeline, window.wall_start, window.wall_end);
     if (steps.source() != StepSource::None) {
       rank.steps.push_back({window.name, window.number, window.start - calls.start(), window.end - window.start,
@@ -133,6 +136,7 @@ void add_steps(const Calls& calls, const Steps& steps, const Segments& timeline,
   }
   MeanStep& mean = rank.mean_step;
   mean.steps = steps.budgeted_count();
+  if (durations.empty()) return;  // A part that lies outside the steps.
   mean.budget = mean_budget(steps, timeline);
   mean.spread = spread_of(std::move(durations));
   for (const Line line : kLines) mean.line_spreads[line] = spread_of(std::move(line_times[line]));

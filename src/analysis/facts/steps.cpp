@@ -71,12 +71,16 @@ class LaunchOrder {
 
 }  // namespace
 
-Steps::Steps(const Calls& calls, const std::optional<NumberSet>& wanted) {
+std::optional<std::int64_t> step_number(std::string_view name) {
+  return parse_integer(name.substr(name.find('#') + 1));
+}
+
+Steps::Steps(const Calls& calls, const std::optional<NumberSet>& wanted) : trace_(calls.trace()) {
   find_windows(calls);
   assign_gpu_events(calls);
   judge(calls);
   select(wanted);
-  choose_device(calls.trace());
+  choose_device();
 }
 
 Index Steps::at(Nanoseconds time) const {
@@ -103,7 +107,7 @@ void Steps::find_windows(const Calls& calls) {
     source_ = kSources.at(static_cast<std::size_t>(trace.step_origin));
     for (const trace::Range& step : trace.steps) {
       const std::string_view name = trace.names[step.name];
-      add(std::string(name), parse_integer(name.substr(name.find('#') + 1)), step.start, step.end);
+      add(std::string(name), step_number(name), step.start, step.end);
     }
   } else if (const std::vector<Nanoseconds> ends = optimizer_ends(calls); ends.size() > 1) {
     source_ = StepSource::Optimizer;
@@ -190,7 +194,7 @@ void Steps::select(const std::optional<NumberSet>& wanted) {
       window.selected = wanted->contains(window.number);
       numbers.push_back(window.number);
     }
-    if (std::ranges::none_of(windows_, &StepWindow::selected)) {
+    if (trace_.own == trace::TimeSpan() && std::ranges::none_of(windows_, &StepWindow::selected)) {
       std::ranges::sort(numbers);
       throw UsageError(fmt::format("--step selects nothing: the steps are {}", format_ranges(numbers)));
     }
@@ -199,21 +203,21 @@ void Steps::select(const std::optional<NumberSet>& wanted) {
   for (const StepStatus status : {StepStatus::Complete, StepStatus::Incomplete, StepStatus::Stub}) {
     if (budgeted_count_ > 0) break;
     for (StepWindow& window : windows_) {
-      window.budgeted = window.selected && window.status == status;
+      window.budgeted = window.selected && window.status == status && trace_.own.holds(window.start);
       budgeted_count_ += window.budgeted ? 1 : 0;
     }
   }
 }
 
-void Steps::choose_device(const trace::Trace& trace) {
+void Steps::choose_device() {
   Nanoseconds most = -1;
-  for (Index index = 0; index < trace.gpu.size();) {
-    const trace::DeviceId device = trace.gpu[index].device;
+  for (Index index = 0; index < trace_.gpu.size();) {
+    const trace::DeviceId device = trace_.gpu[index].device;
     Nanoseconds busy = 0;
-    Nanoseconds until = trace.gpu[index].start;
-    for (; index < trace.gpu.size() && trace.gpu[index].device == device; ++index) {
-      const GpuEvent& event = trace.gpu[index];
-      if (!selected(gpu_steps_[index]) || event.end <= until) continue;
+    Nanoseconds until = trace_.gpu[index].start;
+    for (; index < trace_.gpu.size() && trace_.gpu[index].device == device; ++index) {
+      const GpuEvent& event = trace_.gpu[index];
+      if (!counts_gpu_event(index) || event.end <= until) continue;
       busy += event.end - std::max(event.start, until);
       until = event.end;
     }

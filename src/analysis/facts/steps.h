@@ -1,6 +1,7 @@
 // Finds the steps, and decides which events the tables and the mean step cover.
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <span>
 #include <string>
@@ -25,9 +26,12 @@ struct StepWindow {
   bool budgeted = false;
 };
 
+/// The 7 of "ProfilerStep#7".
+std::optional<std::int64_t> step_number(std::string_view name);
+
 class Steps {
  public:
-  /// Throws UsageError if `wanted` names none of the steps.
+  /// Throws UsageError if `wanted` names none of the steps, unless the trace is a part of a recording.
   Steps(const Calls& calls, const std::optional<NumberSet>& wanted);
 
   [[nodiscard]] StepSource source() const { return source_; }
@@ -40,9 +44,14 @@ class Steps {
 
   /// Whether totals count a step. Unless the user chose steps, they also count what lies in none.
   [[nodiscard]] bool selected(Index step) const { return step == kNone ? !filtered_ : windows_[step].selected; }
+  /// The same for what starts at `time` on the host, and for a GPU event. In a part, its context never counts.
+  [[nodiscard]] bool counts(Nanoseconds time) const { return trace_.own.holds(time) && selected(at(time)); }
+  [[nodiscard]] bool counts_gpu_event(Index event) const {
+    return trace_.owns(trace_.gpu[event]) && selected(gpu_steps_[event]);
+  }
   [[nodiscard]] bool budgeted(Index step) const { return step != kNone && windows_[step].budgeted; }
   /// At least 1.
-  [[nodiscard]] int budgeted_count() const { return budgeted_count_; }
+  [[nodiscard]] int budgeted_count() const { return std::max(1, budgeted_count_); }
   /// Whose time the mean step divides: the GPU that is busy longest in the selected part, or else the CPU.
   [[nodiscard]] trace::DeviceId device() const { return device_; }
 
@@ -51,8 +60,9 @@ class Steps {
   void assign_gpu_events(const Calls& calls);
   void judge(const Calls& calls);
   void select(const std::optional<NumberSet>& wanted);
-  void choose_device(const trace::Trace& trace);
+  void choose_device();
 
+  const trace::Trace& trace_;
   StepSource source_ = StepSource::None;
   std::vector<StepWindow> windows_;
   std::vector<Index> gpu_steps_;

@@ -56,7 +56,7 @@ class Counter {
         continue;
       }
       if (bearer != kNone) devices_[bearer] = event.device;
-      if (!steps_.selected(steps_.of_gpu_event(index))) continue;
+      if (!steps_.counts_gpu_event(index)) continue;
       if (bearer != kNone || is_operator(calls_, calls_.owner(event))) owned_ += event.duration();
       if (bearer != kNone) {
         modelled_ += event.duration();
@@ -76,7 +76,7 @@ class Counter {
       if (awaiting != kNone && (event.parent == kNone || event.parent < awaiting)) work_.matrix_flops_complete = false;
       const Index step = steps_.at(event.start);
       // A compiler calls operators on fake tensors, to learn their shapes.
-      if (!steps_.selected(step) || (marks_[index] & mark::kCompilation) != 0) continue;
+      if (!steps_.counts(event.start) || (marks_[index] & mark::kCompilation) != 0) continue;
       const ops::OpInfo& op = calls_.info(index).op;
       const Index bearer = bearers_[index];
       if (!on_gpu) count_cpu_time(index, bearer != kNone);

@@ -28,13 +28,13 @@ class Grouping {
   }
   OperatorRow& operator[](Index row) { return rows_[row]; }
 
-  void open(Index row, CpuGpu self, CpuGpu in_mean_step) {
+  void open(Index row, int calls, CpuGpu in_mean_step) {
     ++open_[row];
-    ++rows_[row].calls;
-    rows_[row].self += self;
+    rows_[row].calls += calls;
     rows_[row].step_self += in_mean_step;
   }
-  void close(Index row, CpuGpu total, const Work& work) {
+  void close(Index row, CpuGpu self, CpuGpu total, const Work& work) {
+    rows_[row].self += self;
     if (--open_[row] > 0) return;
     rows_[row].total += total;
     rows_[row].work += work;
@@ -71,15 +71,22 @@ class Grouping {
 
 class TableMaker {
  public:
-  TableMaker(const Attribution& facts, const Costs& costs, const ShapeTexts& shapes)
-      : calls_(facts.calls),
-        steps_(facts.steps),
-        sources_(facts.sources),
+  TableMaker(const Calls& calls, const Steps& steps, const Sources& sources, const Costs& costs,
+             const ShapeTexts& shapes)
+      : calls_(calls),
+        steps_(steps),
+        sources_(sources),
         costs_(costs),
         shapes_(shapes),
+        own_(calls.trace().own),
         on_gpu_(!calls_.trace().gpu.empty()) {
     for (const trace::GpuEvent& event : calls_.trace().gpu) {
-      if (event.device == steps_.device() || event.launch == kNone) continue;
+      if (event.launch == kNone) continue;
+      if (!calls_.trace().owns(event)) {
+        in_other_parts_.resize(calls_.size());
+        in_other_parts_[calls_.owner(event)] += event.duration();
+      }
+      if (event.device == steps_.device()) continue;
       on_other_gpus_.resize(calls_.size());
       on_other_gpus_[calls_.owner(event)] += event.duration();
     }
@@ -102,6 +109,9 @@ class TableMaker {
     Index name_row = kNone;
     Index shape_row = kNone;
     Work beneath;
+    // In a part of a recording, a call may reach into another. These leave out what counts there.
+    CpuGpu own_time_beneath;
+    Work own_work_beneath;
   };
 
   [[nodiscard]] std::uint64_t shape_key(const HostEvent& event) const {
@@ -124,15 +134,16 @@ class TableMaker {
     const HostEvent& event = calls_.event(index);
     Frame& frame = stack_.emplace_back(Frame{index});
     const Index step = steps_.at(event.start);
-    if (!steps_.selected(step)) return;
+    const int calls = own_.holds(event.start) ? 1 : 0;
+    if (!steps_.selected(step) || (calls == 0 && own_.overlap(event.start, event.end) == 0)) return;
     CpuGpu in_mean_step = steps_.budgeted(step) ? calls_.self(index) : CpuGpu{};
     if (in_mean_step.gpu > 0 && !on_other_gpus_.empty()) in_mean_step.gpu -= on_other_gpus_[index];
     if (calls_[index].role == Role::Loading) in_mean_step = {};
     frame.name_row = row_in(by_name_, event.name, index, {});
-    by_name_.open(frame.name_row, calls_.self(index), in_mean_step);
+    by_name_.open(frame.name_row, calls, in_mean_step);
     if (event.kind == HostKind::Runtime || !calls_.has_shapes()) return;
     frame.shape_row = row_in(by_shape_, shape_key(event), index, shapes_[shapes_.id_of(event.details)]);
-    by_shape_.open(frame.shape_row, calls_.self(index), in_mean_step);
+    by_shape_.open(frame.shape_row, calls, in_mean_step);
   }
 
   void close_until(Index parent) {
@@ -141,16 +152,34 @@ class TableMaker {
       stack_.pop_back();
       const bool communicates = calls_.info(frame.event).op.nesting == ops::Nesting::Communication;
       Work work = communicates ? Work{0, std::nullopt, std::nullopt} : work_of(frame);
-      if (!stack_.empty() && !communicates) stack_.back().beneath += work;
+      if (!stack_.empty() && !communicates) {
+        stack_.back().beneath += work;
+        stack_.back().own_work_beneath += own_part(frame, work);
+      }
       // A range around no operator may still have computed, in NumPy for instance.
       if (is_label(calls_[frame.event].role) && work.bytes == 0) work = Work::unknown();
-      const CpuGpu total = calls_.total(frame.event);
+      const HostEvent& event = calls_.event(frame.event);
+      const Nanoseconds launched =
+          calls_.self(frame.event).gpu - (in_other_parts_.empty() ? 0 : in_other_parts_[frame.event]);
+      const CpuGpu total{own_.overlap(event.start, event.end), launched + frame.own_time_beneath.gpu};
+      const CpuGpu self{total.cpu - frame.own_time_beneath.cpu, launched};
       const Nanoseconds weight = total.gpu > 0 ? total.gpu : total.cpu;
       by_name_.locate(frame.name_row, sources_.of_event(frame.event), weight);
       by_shape_.locate(frame.shape_row, sources_.of_event(frame.event), weight);
-      if (frame.name_row != kNone) by_name_.close(frame.name_row, total, work);
-      if (frame.shape_row != kNone) by_shape_.close(frame.shape_row, total, work);
+      if (frame.name_row != kNone) by_name_.close(frame.name_row, self, total, own_part(frame, work));
+      if (frame.shape_row != kNone) by_shape_.close(frame.shape_row, self, total, own_part(frame, work));
+      if (!stack_.empty()) stack_.back().own_time_beneath += total;
     }
+  }
+
+  /// A range shares out its work among the parts of a recording, and an operator's counts where it starts.
+  [[nodiscard]] Work own_part(const Frame& frame, const Work& work) const {
+    const HostEvent& event = calls_.event(frame.event);
+    const bool straddles = own_.overlap(event.start, event.end) < event.duration();
+    if (!straddles || !calls_.is_range(frame.event)) return own_.holds(event.start) ? work : Work();
+    const Work& own = frame.own_work_beneath;
+    return {work.matrix_flops ? own.matrix_flops : std::nullopt, work.flops ? own.flops : std::nullopt,
+            work.bytes ? own.bytes : std::nullopt};
   }
 
   [[nodiscard]] Work work_of(const Frame& frame) const {
@@ -177,7 +206,7 @@ class TableMaker {
   void credit_backward() {
     constexpr int kDeepest = 64;
     for (const BackwardLink& link : calls_.backward_links()) {
-      if (!steps_.selected(steps_.at(calls_.event(link.node).start))) continue;
+      if (!steps_.counts(calls_.event(link.node).start)) continue;
       Index index = link.forward;
       // A recomputed call lies inside a backward node, which is no cause of it.
       for (int level = 0; level < kDeepest && index != kNone && !is_backward_node(calls_.event(index)); ++level) {
@@ -194,8 +223,10 @@ class TableMaker {
   const Sources& sources_;
   const Costs& costs_;
   const ShapeTexts& shapes_;
+  trace::TimeSpan own_;
   bool on_gpu_;
-  std::vector<Nanoseconds> on_other_gpus_;  // Each event's self time there; empty with one GPU.
+  std::vector<Nanoseconds> in_other_parts_;  // Of each event's self time on the GPU.
+  std::vector<Nanoseconds> on_other_gpus_;   // Each event's self time there; empty with one GPU.
   Grouping by_name_;
   Grouping by_shape_;
   std::vector<Frame> stack_;
@@ -210,8 +241,9 @@ Work& Work::operator+=(const Work& other) {
   return *this;
 }
 
-void add_operator_tables(const Attribution& facts, const Costs& costs, const ShapeTexts& shapes, RankProfile& rank) {
-  TableMaker(facts, costs, shapes).make(rank);
+void add_operator_tables(const Calls& calls, const Steps& steps, const Sources& sources, const Costs& costs,
+                         const ShapeTexts& shapes, RankProfile& rank) {
+  TableMaker(calls, steps, sources, costs, shapes).make(rank);
 }
 
 std::vector<KernelRow> kernel_table(const Calls& calls, const Steps& steps) {
@@ -229,7 +261,7 @@ std::vector<KernelRow> kernel_table(const Calls& calls, const Steps& steps) {
   for (Index index = 0; index < trace.gpu.size(); ++index) {
     const trace::GpuEvent& event = trace.gpu[index];
     const Index step = steps.of_gpu_event(index);
-    if (!steps.selected(step)) continue;
+    if (!steps.counts_gpu_event(index)) continue;
     Index& at = row_of_name[event.name];
     if (at == kNone) {
       at = static_cast<Index>(rows.size());

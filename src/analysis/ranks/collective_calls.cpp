@@ -163,7 +163,7 @@ RankCollectives collective_calls(const Calls& calls, const Steps& steps) {
   std::vector<Found> found = find_all(calls, steps, result.callers);
   std::ranges::stable_sort(found, {}, [](const Found& one) { return std::pair(one.launched, one.start); });
   for (Found& one : found) {
-    if (!steps.selected(one.step)) {
+    if (one.event.on_device ? !steps.counts_gpu_event(one.event.index) : !steps.counts(one.start)) {
       result.unselected.push_back({one.start, one.end});
       continue;
     }

@@ -57,8 +57,14 @@ std::string subject_of(const Profile& profile) {
     text += ", no steps marked";
   } else {
     text += ", " + counted(rank.mean_step.steps, rank.step_source == StepSource::Profiler ? "step" : "inferred step");
-    const auto unused = std::ranges::count(rank.steps, false, &Step::budgeted);
-    if (unused > 0) text += fmt::format(" ({} unfinished and left out)", unused);
+    const auto is_spare = [](const Step& step) {
+      return !step.budgeted && step.status == analysis::StepStatus::Complete;
+    };
+    if (std::ranges::any_of(rank.steps, is_spare)) {
+      text += fmt::format(" of {}", rank.steps.size());
+    } else if (const auto unused = std::ranges::count(rank.steps, false, &Step::budgeted); unused > 0) {
+      text += fmt::format(" ({} unfinished and left out)", unused);
+    }
   }
   return profile.partial ? text + ", PARTIAL" : text;
 }

@@ -63,9 +63,7 @@ class Cutter {
     add_gpu_events();
     add_calls();
     add_ranges();
-    const auto* step = std::ranges::lower_bound(outline.steps, around_.low, {}, &Range::end);
-    for (; step != outline.steps.end() && step->start <= around_.high; ++step)
-      trace_.steps.push_back({step->start, step->end, trace_.names.intern(outline.names[step->name]), step->thread});
+    add_steps(outline);
     trace_.host = nest(std::move(threads_), trace_.diagnostics, 1, own_);
     link_launches(trace_);
     interpret_ranges(process_.ranges, nccl_calls_, trace_);
@@ -96,6 +94,17 @@ class Cutter {
     };
     process_.gpu.rows.each(is_own,
                            [&](const GpuRow& row) { around_.high = is_own(row, row) ? row.end : around_.high; });
+  }
+
+  /// With one more on each side, so that a part has steps whenever its recording does.
+  void add_steps(const Trace& outline) {
+    const Column<Range>& steps = outline.steps;
+    const Range* first = std::ranges::lower_bound(steps, around_.low, {}, &Range::end);
+    const Range* last = std::ranges::upper_bound(steps, around_.high, {}, &Range::start);
+    for (Range step : std::span(first == steps.begin() ? first : first - 1, last == steps.end() ? last : last + 1)) {
+      step.name = trace_.names.intern(outline.names[step.name]);
+      trace_.steps.push_back(step);
+    }
   }
 
   void add_gpu_events() {

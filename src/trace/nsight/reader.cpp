@@ -121,7 +121,7 @@ std::vector<Trace> read_export(Source& source, const ReadOptions& options) {
   std::vector<Trace> traces(ids.size());
   parallel_for(ids.size(), options.threads, [&](std::size_t at) {
     traces[at] = outline_of(std::move(processes.at(ids[at])), {.base_time = base_time, .gpus = gpus[at]});
-    if (!options.in_parts) traces[at] = unpack_whole(std::move(traces[at]));
+    if (!options.in_parts) traces[at] = unpack(std::move(traces[at]));
   });
   keep_ranks_if_distinct(traces);
   return traces;
