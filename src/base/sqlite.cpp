@@ -37,10 +37,11 @@ bool Statement::next() {
 
 void Statement::reset() { sqlite3_reset(statement_.get()); }
 
-std::optional<std::int64_t> Statement::integer(int column) const {
+bool Statement::read_integer(int column, std::int64_t& integer) const {
   sqlite3_value* value = sqlite3_column_value(statement_.get(), column);
-  if (sqlite3_value_type(value) != SQLITE_INTEGER) return std::nullopt;
-  return sqlite3_value_int64(value);
+  if (sqlite3_value_type(value) != SQLITE_INTEGER) return false;
+  integer = sqlite3_value_int64(value);
+  return true;
 }
 
 double Statement::number(int column) const { return sqlite3_column_double(statement_.get(), column); }

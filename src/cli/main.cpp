@@ -38,6 +38,8 @@ int main(int argc, char** argv) {
 #ifdef M_MMAP_THRESHOLD
   // glibc would raise this as large blocks are freed, and then keep them.
   mallopt(M_MMAP_THRESHOLD, 4 << 20);
+  // Setting that also fixes this at 128 KiB, and then each part of a long trace faults its pages in anew.
+  mallopt(M_TRIM_THRESHOLD, 16 << 20);
 #endif
   try {
     const int status = run_command_line(all_commands(), {argv + 1, argv + argc});

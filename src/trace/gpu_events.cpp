@@ -8,6 +8,7 @@
 
 #include "communication_kernels.h"
 #include "eaves/base/text.h"
+#include "first_events.h"
 
 namespace eaves::trace {
 namespace {
@@ -28,34 +29,6 @@ class Memo {
  private:
   static constexpr std::uint8_t kUnasked = 2;
   std::vector<std::uint8_t> answers_;
-};
-
-/// The first GPU event of each correlation. Correlations count up, so they nearly always index a plain array.
-class FirstEvents {
- public:
-  explicit FirstEvents(const Column<GpuEvent>& events) {
-    constexpr std::int64_t kMostForEach = 16;
-    std::int64_t highest = 0;
-    for (const GpuEvent& event : events) {
-      if (event.correlation < 0) continue;
-      lowest_ = std::min(lowest_, event.correlation);
-      highest = std::max(highest, event.correlation);
-    }
-    if (highest >= lowest_) dense_.assign(std::min(highest - lowest_, kMostForEach * std::ssize(events)) + 1, kNone);
-    for (auto index = static_cast<Index>(events.size()); index-- > 0;) {
-      const std::int64_t id = events[index].correlation;
-      if (id != kAbsent) (is_dense(id) ? dense_[id - lowest_] : sparse_[id]) = index;
-    }
-  }
-
-  [[nodiscard]] Index find(std::int64_t id) const { return is_dense(id) ? dense_[id - lowest_] : sparse_.find(id); }
-
- private:
-  [[nodiscard]] bool is_dense(std::int64_t id) const { return id >= lowest_ && id - lowest_ < std::ssize(dense_); }
-
-  std::int64_t lowest_ = std::numeric_limits<std::int64_t>::max();
-  std::vector<Index> dense_;
-  IndexMap sparse_;
 };
 
 }  // namespace

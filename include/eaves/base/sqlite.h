@@ -24,7 +24,11 @@ class Statement {
   void reset();
 
   /// Nothing for a value of another type.
-  [[nodiscard]] std::optional<std::int64_t> integer(int column) const;
+  [[nodiscard]] std::optional<std::int64_t> integer(int column) const {
+    // Inline, because a returned optional passes through memory, and that stalls a reader of millions of rows.
+    std::int64_t value = 0;
+    return read_integer(column, value) ? std::optional(value) : std::nullopt;
+  }
   [[nodiscard]] double number(int column) const;
   /// Empty for NULL. It lasts until the next row.
   [[nodiscard]] std::string_view text(int column) const;
@@ -39,6 +43,7 @@ class Statement {
  private:
   friend class Database;
   explicit Statement(sqlite3_stmt* statement);
+  bool read_integer(int column, std::int64_t& integer) const;
   void bind(int index, std::optional<std::int64_t> value);
   void bind(int index, std::int64_t value) { bind(index, std::optional(value)); }
   void bind(int index, double value);

@@ -188,6 +188,7 @@ struct Trace {
   std::shared_ptr<const Parts> parts;
   /// In a part of a recording, what starts outside this is context, and counts in another part.
   TimeSpan own;
+  TimeSpan own_gpu_time;                       ///< Likewise for the time in which a GPU is busy.
   std::optional<Nanoseconds> recording_start;  ///< If the trace may lack the first event.
 
   /// GPU work goes with its launch.

@@ -41,7 +41,7 @@ GpuSummary summarize_gpu(const Calls& calls, std::span<const Index> events, cons
     }
   }
   for (const Segment& segment : busy) {
-    const Nanoseconds time = trace.own.overlap(segment.start, segment.end);
+    const Nanoseconds time = trace.own_gpu_time.overlap(segment.start, segment.end);
     gpu.busy += time;
     if (segment.line == Line::Communication) gpu.exposed_communication += time;
   }

@@ -150,53 +150,47 @@ class TableMaker {
     while (!stack_.empty() && stack_.back().event != parent) {
       const Frame frame = stack_.back();
       stack_.pop_back();
-      const bool communicates = calls_.info(frame.event).op.nesting == ops::Nesting::Communication;
-      Work work = communicates ? Work{0, std::nullopt, std::nullopt} : work_of(frame);
-      if (!stack_.empty() && !communicates) {
-        stack_.back().beneath += work;
-        stack_.back().own_work_beneath += own_part(frame, work);
-      }
-      // A range around no operator may still have computed, in NumPy for instance.
-      if (is_label(calls_[frame.event].role) && work.bytes == 0) work = Work::unknown();
       const HostEvent& event = calls_.event(frame.event);
       const Nanoseconds launched =
           calls_.self(frame.event).gpu - (in_other_parts_.empty() ? 0 : in_other_parts_[frame.event]);
       const CpuGpu total{own_.overlap(event.start, event.end), launched + frame.own_time_beneath.gpu};
       const CpuGpu self{total.cpu - frame.own_time_beneath.cpu, launched};
+      const bool communicates = calls_.info(frame.event).op.nesting == ops::Nesting::Communication;
+      const Work work = communicates ? Work{0, std::nullopt, std::nullopt}
+                                     : work_of(frame.event, frame.beneath, calls_.self(frame.event));
+      Work own_work = own_.holds(event.start) ? work : Work();
+      // A range shares out its work among the parts of a recording, and an operator's counts where it starts.
+      if (const Work& own = frame.own_work_beneath; total.cpu < event.duration() && calls_.is_range(frame.event))
+        own_work = own.bytes == 0 && launched == 0 ? own : work_of(frame.event, own, self);
+      if (!stack_.empty() && !communicates) {
+        stack_.back().beneath += work;
+        stack_.back().own_work_beneath += own_work;
+      }
+      // A range around no operator may still have computed, in NumPy for instance.
+      if (is_label(calls_[frame.event].role) && work.bytes == 0) own_work = Work::unknown();
       const Nanoseconds weight = total.gpu > 0 ? total.gpu : total.cpu;
       by_name_.locate(frame.name_row, sources_.of_event(frame.event), weight);
       by_shape_.locate(frame.shape_row, sources_.of_event(frame.event), weight);
-      if (frame.name_row != kNone) by_name_.close(frame.name_row, self, total, own_part(frame, work));
-      if (frame.shape_row != kNone) by_shape_.close(frame.shape_row, self, total, own_part(frame, work));
+      if (frame.name_row != kNone) by_name_.close(frame.name_row, self, total, own_work);
+      if (frame.shape_row != kNone) by_shape_.close(frame.shape_row, self, total, own_work);
       if (!stack_.empty()) stack_.back().own_time_beneath += total;
     }
   }
 
-  /// A range shares out its work among the parts of a recording, and an operator's counts where it starts.
-  [[nodiscard]] Work own_part(const Frame& frame, const Work& work) const {
-    const HostEvent& event = calls_.event(frame.event);
-    const bool straddles = own_.overlap(event.start, event.end) < event.duration();
-    if (!straddles || !calls_.is_range(frame.event)) return own_.holds(event.start) ? work : Work();
-    const Work& own = frame.own_work_beneath;
-    return {work.matrix_flops ? own.matrix_flops : std::nullopt, work.flops ? own.flops : std::nullopt,
-            work.bytes ? own.bytes : std::nullopt};
-  }
-
-  [[nodiscard]] Work work_of(const Frame& frame) const {
-    if (const Index id = costs_.id_of(frame.event); id != kNone) {
+  [[nodiscard]] Work work_of(Index event, const Work& beneath, CpuGpu self) const {
+    if (const Index id = costs_.id_of(event); id != kNone) {
       return {costs_[id].matrix_flops, costs_[id].flops, costs_[id].bytes};
     }
-    const Call& call = calls_[frame.event];
-    const ops::OpInfo& op = calls_.info(frame.event).op;
-    const CpuGpu self = calls_.self(frame.event);
-    Work work = frame.beneath;
-    if (op.nesting == ops::Nesting::NoWork || costs_.delegates(frame.event)) {
+    const Call& call = calls_[event];
+    const ops::OpInfo& op = calls_.info(event).op;
+    Work work = beneath;
+    if (op.nesting == ops::Nesting::NoWork || costs_.delegates(event)) {
       const bool runs_own_kernels = self.gpu > 0 || (call.hides_kernels() && !on_gpu_);
       return runs_own_kernels ? Work::unknown() : work;
     }
     // Its own cost is unknown, so the sum beneath it stands only if that is where the work was done.
     const bool passed_on =
-        work.bytes != 0 && (call.has_gpu_work ? self.gpu == 0 : 2 * self.cpu <= calls_.total(frame.event).cpu);
+        work.bytes != 0 && (call.has_gpu_work ? self.gpu == 0 : 2 * self.cpu <= calls_.total(event).cpu);
     if (!passed_on) work.flops = work.bytes = std::nullopt;
     if (work.matrix_flops == 0 && (op.matrix || (op.nesting == ops::Nesting::Unknown && !passed_on)))
       work.matrix_flops.reset();

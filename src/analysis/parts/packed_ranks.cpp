@@ -22,7 +22,7 @@ using Milestone = trace::Parts::Milestone;
 constexpr std::int64_t kPartsOfALongJob = 16;
 constexpr std::int64_t kPartsOfASample = 3;
 /// Each thread holds a part, so more of them would take more memory than the packed events do.
-constexpr int kMostPartsAtOnce = 8;
+constexpr int kMostPartsAtOnce = 4;
 
 std::int64_t events_in(const trace::Trace& outline, TimeSpan span) {
   const std::vector<Milestone>& milestones = outline.parts->milestones();
@@ -68,7 +68,7 @@ RecordingTotals sum_parts(const trace::Trace& outline, TimeSpan whole, const Opt
   parallel_for(spans.size(), std::min(threads, kMostPartsAtOnce), [&](std::size_t at) {
     trace::Trace part = outline.parts->cut(outline, spans[at]);
     // The last steps' work runs on after them.
-    if (at + 1 == spans.size()) part.own.to = TimeSpan().to;
+    part.own_gpu_time = {spans[at].from, at + 1 == spans.size() ? TimeSpan().to : spans[at].to};
     AnalyzedTrace summed = total_up(part, options);
     const std::scoped_lock lock(mutex);
     early.emplace(at, std::move(summed));
@@ -93,12 +93,16 @@ std::optional<Warning> analyze_packed(std::vector<PackedRank> ranks, const Optio
                                       int threads) {
   constexpr std::int64_t kFewestSteps = 3;
   const auto is_wanted = [&](std::int64_t number) { return options.steps->contains(number); };
+  std::int64_t all_events = 0;
+  for (const PackedRank& rank : ranks) all_events += events_in(rank.outline, {});
+  const bool is_long = all_events >= kPartsOfALongJob * options.part_events;
   std::vector<TimeSpan> spans(ranks.size());
   std::int64_t events = 0;
   std::int64_t fewest_steps = std::numeric_limits<std::int64_t>::max();
   for (std::size_t at = 0; at < ranks.size(); ++at) {
     const trace::Trace& outline = ranks[at].outline;
-    if (options.steps) spans[at] = span_of_steps(outline, is_wanted).value_or(TimeSpan());
+    // A short recording is unpacked whole even so, since a range may outlast the steps that were chosen.
+    if (options.steps && is_long) spans[at] = span_of_steps(outline, is_wanted).value_or(TimeSpan());
     events += events_in(outline, spans[at]);
     const bool selects_nothing = options.steps && spans[at] == TimeSpan();
     fewest_steps = std::min(fewest_steps, selects_nothing ? 0 : std::ssize(outline.steps));
@@ -120,9 +124,7 @@ std::optional<Warning> analyze_packed(std::vector<PackedRank> ranks, const Optio
     PackedRank& rank = ranks[at];
     const auto is_sampled = [&](std::int64_t number) { return sample->first <= number && number <= sample->last; };
     const TimeSpan span = sample ? span_of_steps(rank.outline, is_sampled).value_or(TimeSpan()) : spans[at];
-    trace::Trace trace = unpack(std::move(rank.outline), span);
-    // Then --step does the choosing, and counts the GPU's time after the host's last step too.
-    if (!sample) trace.own = {};
+    const trace::Trace trace = unpack(std::move(rank.outline), span);
     *rank.result = analyze_trace(trace, rank.file, options, ranks_in_job, threads / at_once);
     if (sample) std::move(totals[at]).move_into(*rank.result);
   });

@@ -14,7 +14,8 @@ Lane Lanes::open(bool main) {
 
 void Lanes::close(const Lane& lane) {
   if (lane.resource.last == kNone) return;
-  stops_.push_back({{lane.now, lane.resource.last}, lane.id});
+  // A lane that is blocked has moved on from the end of its last task.
+  if (lane.awaited.empty()) stops_.push_back({{lane.now, lane.resource.last}, lane.id});
   if (lane.id != 0) busy_.back().end = lane.now;
 }
 

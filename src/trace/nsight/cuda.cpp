@@ -12,6 +12,7 @@
 #include "detail_keys.h"
 #include "eaves/base/parallel.h"
 #include "eaves/base/text.h"
+#include "first_events.h"
 #include "tables.h"
 
 namespace eaves::trace::nsight {
@@ -31,8 +32,6 @@ std::int64_t stream_in(const Statement& row, int column) {
   return count_in(row, column, std::numeric_limits<std::int32_t>::max());
 }
 
-using GpuTable = Table<GpuRow>;
-
 /// `describe` fills in the event from the row's columns from 6 on, which are `own`.
 void read_gpu_table(Export& tables, Shares<GpuTable>& shares, const std::string& kind,
                     const std::array<std::string_view, 8>& own, const auto& describe) {
@@ -40,7 +39,7 @@ void read_gpu_table(Export& tables, Shares<GpuTable>& shares, const std::string&
       tables.rows("CUPTI_ACTIVITY_KIND_" + kind, {"start", "end", "globalPid", "deviceId", "streamId", "correlationId",
                                                   own[0], own[1], own[2], own[3], own[4], own[5], own[6], own[7]});
   while (row.next()) {
-    GpuTable& table = shares.of(row.integer(2));
+    GpuTable& table = shares.of(row.integer(2).value_or(0));
     const auto span = span_of(row);
     if (!span) {
       table.diagnostics.add(Fault::GpuEventWithoutTime);
@@ -107,24 +106,15 @@ void find_launches_of(std::span<PackedRows<GpuRow>::Block> blocks, const Process
   std::vector<GpuRow> events;
   events.reserve(blocks.size() * PackedRows<GpuRow>::kRowsInABlock);
   for (const auto& block : blocks) block.each([&](const GpuRow& row) { events.push_back(row); });
-  IndexMap slots(events.size());
-  std::int64_t first = kNever;
-  std::int64_t last = kAbsent;
-  for (Index at = 0; const GpuRow& event : events) {
-    if (event.correlation == kAbsent) continue;
-    slots[static_cast<std::uint64_t>(event.correlation)] = at++;
-    first = std::min(first, event.correlation);
-    last = std::max(last, event.correlation);
-  }
+  const FirstEvents firsts(events);
   std::vector<Nanoseconds> launched(events.size(), kNever);
-  process.calls.rows.each(
-      [&](const HostRow& low, const HostRow& high) { return low.link <= last && high.link >= first; },
-      [&](const HostRow& call) {
-        if (const Index slot = slots.find(static_cast<std::uint64_t>(call.link)); slot != kNone)
-          launched[slot] = std::min(launched[slot], call.start);
-      });
+  process.calls.rows.each([&](const HostRow& low, const HostRow& high) { return firsts.meets(low.link, high.link); },
+                          [&](const HostRow& call) {
+                            if (const Index slot = firsts.find(call.link); slot != kNone)
+                              launched[slot] = std::min(launched[slot], call.start);
+                          });
   for (GpuRow& event : events) {
-    const Index slot = slots.find(static_cast<std::uint64_t>(event.correlation));
+    const Index slot = firsts.find(event.correlation);
     event.has_launch = slot != kNone && launched[slot] != kNever ? 1 : 0;
     event.launched = event.has_launch != 0 ? launched[slot] : event.start;
   }
@@ -142,14 +132,13 @@ void read_gpu_events(Export& tables, bool launch_configs, Shares<GpuTable>& shar
   if (launch_configs)
     columns = {columns[0], "gridX", "gridY", "gridZ", "blockX", "blockY", "blockZ", "registersPerThread"};
   TextsByColumns<7> configs;
-  IndexMap kinds;
   read_gpu_table(tables, shares, "KERNEL", columns, [&](const Statement& row, GpuTable& table, GpuRow& event) {
-    const std::optional<std::int64_t> name = row.integer(6);
+    const std::int64_t name = row.integer(6).value_or(kAbsent);
     event.name = table.name_of(tables, name, std::identity());
-    Index& kind = kinds[static_cast<std::uint64_t>(name.value_or(kAbsent))];
-    if (kind == kNone)
-      kind = static_cast<Index>(is_communication_kernel(tables.text(name)) ? GpuKind::Communication : GpuKind::Compute);
-    event.kind = kind;
+    for (auto next = static_cast<StringId>(table.communicates.size()); next < table.texts.size(); ++next)
+      table.communicates.push_back(is_communication_kernel(table.texts[next]));
+    event.kind =
+        code(table.communicates[static_cast<std::size_t>(event.name)] ? GpuKind::Communication : GpuKind::Compute);
     if (launch_configs && row.integer(7)) event.details = configs.of(row, table, launch_config);
   });
   TextsByColumns<3> copies;
@@ -173,14 +162,14 @@ void read_gpu_events(Export& tables, bool launch_configs, Shares<GpuTable>& shar
 void read_calls(Export& tables, Shares<Table<HostRow>>& shares) {
   Statement row = tables.rows("CUPTI_ACTIVITY_KIND_RUNTIME", {"start", "end", "globalTid", "correlationId", "nameId"});
   while (row.next()) {
-    const std::optional<std::int64_t> global_thread = row.integer(2);
+    const std::int64_t global_thread = row.integer(2).value_or(0);
     Table<HostRow>& table = shares.of(global_thread);
     if (const auto span = span_of(row)) {
       table.rows.push_back({.start = span->first,
                             .end = span->second,
                             .link = count_in(row, 3),
-                            .name = table.name_of(tables, row.integer(4), without_version),
-                            .thread = table.threads.number_of(global_thread.value_or(0))});
+                            .name = table.name_of(tables, row.integer(4).value_or(kAbsent), without_version),
+                            .thread = table.threads.number_of(global_thread)});
     } else {
       table.diagnostics.add(Fault::HostEventWithoutTime);
     }
@@ -192,7 +181,7 @@ void read_syncs(Export& tables, const std::string& kind, Shares<Table<SyncRow>>&
   Statement row = tables.rows("CUPTI_ACTIVITY_KIND_" + kind,
                               {"globalPid", "correlationId", "eventId", "streamId", "deviceId", "syncType"});
   while (row.next()) {
-    shares.of(row.integer(0))
+    shares.of(row.integer(0).value_or(0))
         .rows.push_back({count_in(row, 1), count_in(row, 2), stream_in(row, 3), device_in(row, 4), count_in(row, 5)});
   }
   shares.flush();

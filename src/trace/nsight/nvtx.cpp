@@ -154,7 +154,7 @@ void read_ranges(Export& tables, Shares<Ranges>& shares) {
     // A range that was still open when the recording ended has no end.
     const auto span = span_of(row);
     if (const auto type = row.integer(3); !span || (type != kPushAndPop && type != kStartAndEnd)) continue;
-    const std::optional<std::int64_t> global_thread = row.integer(2);
+    const std::int64_t global_thread = row.integer(2).value_or(0);
     Ranges& ranges = shares.of(global_thread);
     RangeRow range;
     if (const std::string_view text = row.text(4); !text.empty()) {
@@ -166,7 +166,7 @@ void read_ranges(Export& tables, Shares<Ranges>& shares) {
       range = known->second;
     }
     std::tie(range.start, range.end) = *span;
-    range.thread = ranges.threads.number_of(global_thread.value_or(0));
+    range.thread = ranges.threads.number_of(global_thread);
     range.nccl_call = note_nccl(row.text(6), ranges);
     ranges.rows.push_back(range);
   }

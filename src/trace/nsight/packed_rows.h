@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <cstring>
 #include <span>
+#include <utility>
 #include <vector>
 
 namespace eaves::trace::nsight {
@@ -24,9 +25,11 @@ class PackedRows {
   static constexpr std::size_t kRowsInABlock = 1024;
 
   class Block {
+    using Columns = std::array<std::array<std::int64_t, kRowsInABlock>, kColumns>;
+
    public:
     explicit Block(std::span<const Row> rows) : size_(rows.size()) {
-      std::array<std::array<std::int64_t, kRowsInABlock>, kColumns> values;  // NOLINT(*-member-init)
+      Columns values;  // NOLINT(*-member-init)
       for (std::size_t at = 0; at < size_; ++at) {
         const auto cells = std::bit_cast<Cells>(rows[at]);
         for (std::size_t column = 0; column < kColumns; ++column) values[column][at] = cells[column];
@@ -43,20 +46,18 @@ class PackedRows {
     [[nodiscard]] std::size_t size() const { return size_; }
 
     void each(auto&& visit) const {
-      std::array<Cells, kRowsInABlock> rows;  // NOLINT(*-member-init)
-      const auto* bytes = static_cast<const std::byte*>(static_cast<const void*>(words_.data()));
+      // A column that does not vary has only its first cell filled.
+      Columns values;  // NOLINT(*-member-init)
+      std::array<std::size_t, kColumns> masks{};
       for (std::size_t column = 0, bit = 0; column < kColumns; ++column) {
-        const Coding coding = codings_[column];
-        const std::uint64_t mask = (std::uint64_t{1} << coding.width) - 1;
-        std::int64_t value = coding.before_first;
-        for (std::size_t at = 0; at < size_; ++at, bit += coding.width) {
-          std::uint64_t word = 0;
-          std::memcpy(&word, bytes + (bit / 8), sizeof word);
-          value = (coding.differences ? value : 0) + coding.base + static_cast<std::int64_t>((word >> bit % 8) & mask);
-          rows[at][column] = value;
-        }
+        values[column][0] = lowest_[column];
+        masks[column] = codings_[column].width > 0 ? kRowsInABlock - 1 : 0;
+        bit = read(codings_[column], values[column], bit);
       }
-      for (std::size_t at = 0; at < size_; ++at) visit(std::bit_cast<Row>(rows[at]));
+      [&]<std::size_t... Column>(std::index_sequence<Column...>) {
+        for (std::size_t at = 0; at < size_; ++at)
+          visit(std::bit_cast<Row>(Cells{values[Column][at & masks[Column]]...}));
+      }(std::make_index_sequence<kColumns>());
     }
 
    private:
@@ -73,7 +74,8 @@ class PackedRows {
       std::int64_t high = low;
       std::int64_t least_rise = 0;
       std::int64_t most_rise = 0;
-      for (std::size_t at = 1; at < size_; ++at) {
+      const bool varies = std::memcmp(values.data(), values.data() + 1, (size_ - 1) * sizeof low) != 0;
+      for (std::size_t at = 1; varies && at < size_; ++at) {
         low = std::min(low, values[at]);
         high = std::max(high, values[at]);
         least_rise = std::min(least_rise, values[at] - values[at - 1]);
@@ -88,12 +90,32 @@ class PackedRows {
       return codings_[column].width;
     }
 
+    /// These return the first bit of the next column.
     std::size_t write(Coding coding, std::span<const std::int64_t> values, std::size_t bit) {
       std::int64_t previous = coding.before_first;
-      for (std::size_t at = 0; coding.width > 0 && at < size_; previous = values[at++], bit += coding.width) {
-        const auto code = static_cast<std::uint64_t>(values[at] - (coding.differences ? previous : 0) - coding.base);
-        words_[bit / 64] |= code << bit % 64;
-        words_[(bit / 64) + 1] = (code >> 1U) >> (63 - (bit % 64));
+      std::uint64_t* words = words_.data();
+      std::uint64_t word = words[bit / 64];
+      for (const std::int64_t value : values.first(coding.width > 0 ? size_ : 0)) {
+        const auto code = static_cast<std::uint64_t>(value - (coding.differences ? previous : 0) - coding.base);
+        words[bit / 64] = word |= code << bit % 64;
+        if (bit % 64 + coding.width >= 64) word = code >> (64 - bit % 64);
+        previous = value;
+        bit += coding.width;
+      }
+      words[bit / 64] = word;
+      return bit;
+    }
+
+    std::size_t read(Coding coding, std::span<std::int64_t> values, std::size_t bit) const {
+      const std::byte* bytes = std::as_bytes(std::span(words_)).data();
+      const std::uint64_t mask = (std::uint64_t{1} << coding.width) - 1;
+      std::int64_t previous = coding.before_first;
+      for (std::int64_t& value : values.first(coding.width > 0 ? size_ : 0)) {
+        std::uint64_t word = 0;
+        std::memcpy(&word, bytes + (bit / 8), sizeof word);
+        const std::int64_t code = coding.base + static_cast<std::int64_t>((word >> bit % 8) & mask);
+        value = previous = coding.differences ? previous + code : code;
+        bit += coding.width;
       }
       return bit;
     }

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <functional>
 #include <limits>
+#include <set>
 #include <tuple>
 
 #include "gpu_events.h"
@@ -96,15 +97,22 @@ class Cutter {
                            [&](const GpuRow& row) { around_.high = is_own(row, row) ? row.end : around_.high; });
   }
 
-  /// With one more on each side, so that a part has steps whenever its recording does.
+  /// With one more on each side, so that a part has steps whenever its recording does, and those in which its earlier
+  /// ranges began.
   void add_steps(const Trace& outline) {
     const Column<Range>& steps = outline.steps;
     const Range* first = std::ranges::lower_bound(steps, around_.low, {}, &Range::end);
     const Range* last = std::ranges::upper_bound(steps, around_.high, {}, &Range::start);
-    for (Range step : std::span(first == steps.begin() ? first : first - 1, last == steps.end() ? last : last + 1)) {
-      step.name = trace_.names.intern(outline.names[step.name]);
-      trace_.steps.push_back(step);
+    std::set<const Range*> wanted;
+    for (const Range& step :
+         std::span(first == steps.begin() ? first : first - 1, last == steps.end() ? last : last + 1))
+      wanted.insert(wanted.end(), &step);
+    for (const Nanoseconds start : earlier_starts_) {
+      if (const Range* after = std::ranges::upper_bound(steps, start, {}, &Range::start); after != steps.begin())
+        wanted.insert(after - 1);
     }
+    for (const Range* step : wanted)
+      trace_.steps.push_back({step->start, step->end, trace_.names.intern(outline.names[step->name]), step->thread});
   }
 
   void add_gpu_events() {
@@ -170,6 +178,7 @@ class Cutter {
                                             .details = details_of(row.sizes),
                                             .thread = thread,
                                             .kind = row.is_operator != 0 ? HostKind::Operator : HostKind::Annotation});
+      if (row.start < around_.low) earlier_starts_.push_back(row.start);
       if (row.nccl_call == kAbsent) return;
       if (const auto& call = ranges.nccl_calls[static_cast<std::size_t>(row.nccl_call)])
         nccl_calls_[{thread, row.start}] = &*call;
@@ -183,6 +192,7 @@ class Cutter {
   Bounds distant_launches_;          // and the launches of all that work.
   IndexMap distant_correlations_;
   std::vector<ThreadEvents> threads_;
+  std::vector<Nanoseconds> earlier_starts_;
   NcclCalls nccl_calls_;
   Trace trace_;
 };

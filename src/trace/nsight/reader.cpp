@@ -38,7 +38,7 @@ std::filesystem::path spooled(Source& source, const TemporaryFolder& folder) {
 
 /// Those that ran something on a GPU. Launchers and a DataLoader's workers are processes too, but no ranks.
 std::map<std::int64_t, Process> read_processes(const std::filesystem::path& path, const ReadOptions& options) {
-  Shares<Table<GpuRow>> gpu(options.max_events);
+  Shares<GpuTable> gpu(options.max_events);
   Shares<Table<HostRow>> calls(options.max_events);
   Shares<Ranges> ranges(options.max_events);
   Shares<Table<SyncRow>> records(options.max_events);

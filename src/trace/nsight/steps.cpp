@@ -141,8 +141,10 @@ class LaunchOrder {
     std::vector<Nanoseconds> starts;
     for (const auto& block : rows_.blocks()) starts.push_back(block.lowest().launched);
     std::ranges::sort(starts);
-    for (std::size_t at = kBlocksInASlice; at < starts.size(); at += kBlocksInASlice)
-      slices_.push_back({std::exchange(slices_.back().to, starts[at])});
+    for (std::size_t at = kBlocksInASlice; at < starts.size(); at += kBlocksInASlice) {
+      slices_.back().to = starts[at];
+      slices_.push_back({.from = starts[at]});
+    }
   }
 
   void each(auto visit) const {

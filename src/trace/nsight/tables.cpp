@@ -8,10 +8,10 @@
 namespace eaves::trace::nsight {
 
 ThreadId Threads::number_of(std::int64_t global_thread) {
-  Index& known = numbers_[static_cast<std::uint64_t>(global_thread)];
+  Index known = numbers_.find(static_cast<std::uint64_t>(global_thread));
   if (known == kNone) {
     if (all_.size() == kMaxThreads) throw Error(fmt::format("more threads than the limit of {}", kMaxThreads));
-    known = static_cast<Index>(all_.size());
+    known = numbers_[static_cast<std::uint64_t>(global_thread)] = static_cast<Index>(all_.size());
     all_.push_back(global_thread);
   }
   return static_cast<ThreadId>(known);
@@ -24,13 +24,5 @@ void check_limits(std::int64_t events_left, std::size_t processes) {
 }
 
 std::string clean_name(std::string_view name) { return name.empty() ? "(unnamed)" : printable(name); }
-
-std::optional<std::pair<Nanoseconds, Nanoseconds>> span_of(const Statement& row) {
-  constexpr Nanoseconds kLatest = Nanoseconds{1} << 52;  // 52 days.
-  const Nanoseconds start = row.integer(0).value_or(-kLatest);
-  const Nanoseconds end = row.integer(1).value_or(kLatest);
-  if (start <= -kLatest || end >= kLatest || end < start) return std::nullopt;
-  return std::pair(start, end);
-}
 
 }  // namespace eaves::trace::nsight

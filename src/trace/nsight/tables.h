@@ -81,11 +81,14 @@ struct Table {
   IndexMap text_ids;  ///< From the export's ids to those of `texts`.
 
   /// `tidy` gives the name to use for a text of the export.
-  StringId name_of(Export& tables, std::optional<std::int64_t> id, const auto& tidy) {
-    Index& known = text_ids[static_cast<std::uint64_t>(id.value_or(-1))];
-    if (known == kNone) known = texts.intern(tidy(tables.text(id)));
-    return known;
+  StringId name_of(Export& tables, std::int64_t id, const auto& tidy) {
+    const Index known = text_ids.find(static_cast<std::uint64_t>(id));
+    return known != kNone ? known : text_ids[static_cast<std::uint64_t>(id)] = texts.intern(tidy(tables.text(id)));
   }
+};
+
+struct GpuTable : Table<GpuRow> {
+  std::vector<bool> communicates;  ///< For each text, whether a kernel of that name does.
 };
 
 struct Ranges : Table<RangeRow> {
@@ -101,15 +104,18 @@ void check_limits(std::int64_t events_left, std::size_t processes);
 
 /// The processes' shares of one table, by `globalPid` without its thread's bits.
 template <class Share>
-class Shares {
+class alignas(128) Shares {  // Each is written by its own thread, so they share no cache line.
  public:
   explicit Shares(std::int64_t max_events) : max_events_(max_events) {}
 
   /// Of a `globalPid` or a `globalTid`. Each call counts one event towards the limit.
-  Share& of(std::optional<std::int64_t> id) {
+  Share& of(std::int64_t id) {
     constexpr std::int64_t kThreadsOfAProcess = 1 << 24;
-    check_limits(max_events_ - ++events_, all_.size());
-    return all_[id.value_or(0) / kThreadsOfAProcess];
+    if (++events_ > max_events_ || last_ == nullptr || last_->first != id / kThreadsOfAProcess) {
+      last_ = &*all_.try_emplace(id / kThreadsOfAProcess).first;
+      check_limits(max_events_ - events_, all_.size());
+    }
+    return last_->second;
   }
   std::map<std::int64_t, Share>& all() { return all_; }
   [[nodiscard]] std::int64_t events() const { return events_; }
@@ -121,10 +127,11 @@ class Shares {
   std::int64_t max_events_;
   std::int64_t events_ = 0;
   std::map<std::int64_t, Share> all_;
+  std::pair<const std::int64_t, Share>* last_ = nullptr;
 };
 
 struct Process {
-  Table<GpuRow> gpu;
+  GpuTable gpu;
   Table<HostRow> calls;
   Ranges ranges;
   Table<SyncRow> records;
@@ -134,11 +141,18 @@ struct Process {
 
 /// Valid UTF-8, as a trace's names must be.
 std::string clean_name(std::string_view name);
+
 /// A row's first two columns, if they are a start and an end.
-std::optional<std::pair<Nanoseconds, Nanoseconds>> span_of(const Statement& row);
+inline std::optional<std::pair<Nanoseconds, Nanoseconds>> span_of(const Statement& row) {
+  constexpr Nanoseconds kLatest = Nanoseconds{1} << 52;  // 52 days.
+  const Nanoseconds start = row.integer(0).value_or(-kLatest);
+  const Nanoseconds end = row.integer(1).value_or(kLatest);
+  if (start <= -kLatest || end >= kLatest || end < start) return std::nullopt;
+  return std::pair(start, end);
+}
 
 // cuda.cpp
-void read_gpu_events(Export& tables, bool launch_configs, Shares<Table<GpuRow>>& shares);
+void read_gpu_events(Export& tables, bool launch_configs, Shares<GpuTable>& shares);
 void read_calls(Export& tables, Shares<Table<HostRow>>& shares);
 void read_syncs(Export& tables, const std::string& kind, Shares<Table<SyncRow>>& shares);
 /// Of each process, by its key in Shares.
