@@ -65,6 +65,15 @@ TEST(WhatIf, PatternsAreExactFirstAndThenPartial) {
   EXPECT_EQ(range, (Estimate{2010e3, 2510e3, 4010e3}));
 }
 
+TEST(WhatIf, AStepThatBeginsWhileTheMainThreadSleepsReplaysAsRecorded) {
+  TraceText text;
+  text.step(1, 0, 1001).op("aten::mm", 0, 10).launch(0, 10).kernel("sgemm", 10, 1000);
+  text.step(2, 1001, 1100).op("aten::view", 1005, 1100);
+  text.thread(TraceText::kAutograd).backward("MmBackward0", 1, 900, 1003);
+  const Replay replay = analyzed({text}, {.steps = NumberSet::parse("2", "--step")}).replay;
+  EXPECT_EQ(replay.replayed, 99_us);
+}
+
 TEST(WhatIf, TheMainThreadWaitsForTheAutogradThread) {
   TraceText text;
   text.step(1, 0, 1100).op("aten::relu", 0, 100).op("aten::add_", 1000, 1100);

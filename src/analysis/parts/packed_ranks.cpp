@@ -42,6 +42,15 @@ std::optional<TimeSpan> span_of_steps(const trace::Trace& outline, const auto& w
   return span;
 }
 
+/// With the step after the chosen ones, into which their last calls may reach.
+std::optional<TimeSpan> span_to_total(const trace::Trace& outline, const NumberSet& chosen) {
+  std::optional<TimeSpan> span = span_of_steps(outline, [&](std::int64_t number) { return chosen.contains(number); });
+  if (!span) return span;
+  const auto* next = std::ranges::upper_bound(outline.steps, span->to, {}, &trace::Range::end);
+  span->to = next == outline.steps.end() ? TimeSpan().to : next->end;
+  return span;
+}
+
 /// Parts of about `events` events. None ends inside a step.
 std::vector<TimeSpan> split(const trace::Trace& outline, TimeSpan whole, std::int64_t events) {
   std::vector<TimeSpan> parts{whole};
@@ -92,7 +101,6 @@ Warning sample_warning(SampledSteps sample, const RankProfile& rank) {
 std::optional<Warning> analyze_packed(std::vector<PackedRank> ranks, const Options& options, std::size_t ranks_in_job,
                                       int threads) {
   constexpr std::int64_t kFewestSteps = 3;
-  const auto is_wanted = [&](std::int64_t number) { return options.steps->contains(number); };
   std::int64_t all_events = 0;
   for (const PackedRank& rank : ranks) all_events += events_in(rank.outline, {});
   const bool is_long = all_events >= kPartsOfALongJob * options.part_events;
@@ -102,7 +110,7 @@ std::optional<Warning> analyze_packed(std::vector<PackedRank> ranks, const Optio
   for (std::size_t at = 0; at < ranks.size(); ++at) {
     const trace::Trace& outline = ranks[at].outline;
     // A short recording is unpacked whole even so, since a range may outlast the steps that were chosen.
-    if (options.steps && is_long) spans[at] = span_of_steps(outline, is_wanted).value_or(TimeSpan());
+    if (options.steps && is_long) spans[at] = span_to_total(outline, *options.steps).value_or(TimeSpan());
     events += events_in(outline, spans[at]);
     const bool selects_nothing = options.steps && spans[at] == TimeSpan();
     fewest_steps = std::min(fewest_steps, selects_nothing ? 0 : std::ssize(outline.steps));
