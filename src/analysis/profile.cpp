@@ -51,6 +51,10 @@ std::optional<Nanoseconds> pipeline_bubble(const RankProfile& rank) {
   return sum ? std::optional(*sum / rank.mean_step.steps) : std::nullopt;
 }
 
+bool is_sampled(const RankProfile& rank) {
+  return std::ranges::any_of(rank.steps, [](const Step& step) { return step.is_timed() && !step.budgeted; });
+}
+
 std::string_view processor_of(const RankProfile& rank) {
   if (!rank.mean_step.on_gpu()) return "CPU";
   const auto is_tpu = [](const GpuSummary& gpu) { return gpu.name && gpu.name->starts_with("TPU"); };

@@ -91,9 +91,13 @@ std::vector<Outcome> read_all(const std::vector<Input>& inputs, const std::vecto
                                                  .launch_configs = options.timeline,
                                                  .in_parts = events == nullptr && captures.empty()});
     } catch (const Error& error) {
+      // The user knows a report by its own name, and not by that of its export.
+      std::string failure = error.what();
+      if (paths[index] != input.path) failure.replace(0, paths[index].string().size(), input.path.string());
+      if (input.named && paths[index] != input.path) throw Error(failure);
       if (input.named) throw;
       by_file[index].push_back({.input = index,
-                                .failure = error.what(),
+                                .failure = std::move(failure),
                                 .foreign = dynamic_cast<const trace::NotATrace*>(&error) != nullptr});
     }
     for (trace::Trace& held : traces) {

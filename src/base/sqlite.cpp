@@ -11,6 +11,8 @@ namespace eaves {
 namespace {
 
 [[noreturn]] void throw_reason_of(sqlite3* database) {
+  if (sqlite3_errcode(database) == SQLITE_CORRUPT)
+    throw Error("the database is truncated or damaged, and SQLite cannot read a part of one; copy or export it again");
   throw Error(fmt::format("SQLite: {}", sqlite3_errmsg(database)));
 }
 

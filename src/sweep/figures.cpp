@@ -23,7 +23,7 @@ void add_step_time(const RankProfile& rank, StepFigures& figures) {
   if (rank.threads) figures.threads = rank.threads;
   const bool under_profiler = times.empty();
   for (const analysis::Step& step : rank.steps) {
-    if (under_profiler && step.budgeted) times.push_back(total(step.budget.lines()));
+    if (under_profiler && step.is_timed()) times.push_back(total(step.budget.lines()));
   }
   if (times.empty()) times.push_back(rank.mean_step.duration());
   const auto time_at = [&](double fraction) { return std::llround(quantile({times.begin(), times.end()}, fraction)); };

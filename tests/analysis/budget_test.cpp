@@ -12,6 +12,20 @@ using namespace test;
 
 constexpr std::string_view kLoader = "enumerate(DataLoader)#_SingleProcessDataLoaderIter.__next__";
 
+TEST(Timeline, AnArrowStartsAtASpanThatIsDrawn) {
+  constexpr std::int64_t kCalls = 7000;
+  TraceText text;
+  text.step(1, 0, 10 * kCalls);
+  for (std::int64_t call = 0; call < kCalls; ++call)
+    text.at(10 * call).op("aten::mm", 0, 10).launch(1, 2).kernel("gemm", 2, 12);
+  const StepTimeline timeline = analyzed_rank(text, {.timeline = true}).timeline.value();
+  const auto is_launch = [](const TimelineSpan& span) { return span.depth == 1; };
+  const auto from_launch = [](const TimelineSpan& span) { return span.launch.value().depth == 1; };
+  const auto drawn = std::ranges::count_if(named(timeline.tracks, "main thread").spans, is_launch);
+  EXPECT_LT(drawn, kCalls);
+  EXPECT_EQ(std::ranges::count_if(named(timeline.tracks, "gpu:0 stream 7").spans, from_launch), drawn);
+}
+
 TEST(Budget, IdleTimeIsBlamedOnWhatTheHostDid) {
   TraceText text;
   text.step(1, 0, 1000).label(kLoader, 0, 200).op("aten::stack", 10, 100);

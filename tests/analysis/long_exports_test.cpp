@@ -6,6 +6,7 @@
 #include <tuple>
 
 #include "analyzed.h"
+#include "eaves/analysis/comparison.h"
 #include "eaves/analysis/whatif.h"
 #include "eaves/base/error.h"
 #include "eaves/base/sqlite.h"
@@ -20,7 +21,8 @@ struct MadeUpJob {
   int layers = 40;
   int ranks = 1;
   bool marks_steps = true;
-  int stalls_every = 0;  ///< Steps; the host then does nothing for 100 ms.
+  int stalls_every = 0;          ///< Steps; the host then does nothing for 100 ms.
+  bool changes_kernels = false;  ///< Halfway, for others that take as long.
 };
 
 /// The host runs ahead of two streams and now and then waits. Ranges and another thread's calls cross the steps' ends,
@@ -35,7 +37,7 @@ class MadeUpExport {
         CREATE TABLE CUPTI_ACTIVITY_KIND_RUNTIME (start, end, globalTid, correlationId, nameId);
         CREATE TABLE CUPTI_ACTIVITY_KIND_KERNEL (start, end, globalPid, streamId, correlationId, demangledName);
         CREATE TABLE NVTX_EVENTS (start, end, globalTid, eventType, text);)");
-    for (int layer = 0; layer < job.layers; ++layer)
+    for (int layer = 0; layer < 2 * job.layers; ++layer)
       database_.execute(fmt::format("INSERT INTO StringIds VALUES ({0}, 'sgemm_{0}')", kFirstLayer + layer));
     calls_ = database_.prepare("INSERT INTO CUPTI_ACTIVITY_KIND_RUNTIME VALUES (?, ?, ?, ?, ?)");
     kernels_ = database_.prepare("INSERT INTO CUPTI_ACTIVITY_KIND_KERNEL VALUES (?, ?, ?, ?, ?, ?)");
@@ -78,7 +80,8 @@ class MadeUpExport {
       if (layer + 1 == job.layers) launch(3, 1, 200_us, false);
       const Nanoseconds called = now_;
       now_ += up_to(8_us);
-      launch(kFirstLayer + layer, 0, 30_us, job.marks_steps);
+      launch(kFirstLayer + layer + (job.changes_kernels && 2 * step > job.steps ? job.layers : 0), 0, 30_us,
+             job.marks_steps);
       now_ += 1_us;
       range(called, fmt::format("aten::mm, op_id = 1, sizes = [[8, {0}], [{0}, 16]]", 8 + (layer % 3)));
     }
@@ -122,6 +125,8 @@ std::string totals_of(const RankProfile& rank) {
     lines.push_back(fmt::format("{} {} {} {}", step.name, step.start, step.duration, to_string(step.status)));
     for (const Nanoseconds time : step.budget.lines().values) lines.back() += fmt::format(" {}", time);
   }
+  const Spread& spread = rank.mean_step.spread;
+  lines.push_back(fmt::format("{} {} {}", spread.minimum, spread.median, spread.maximum));
   for (const GpuSummary& gpu : rank.gpus) {
     lines.push_back(fmt::format("{} {} {} {} {} {} {}", gpu.device, gpu.span, gpu.busy, gpu.exposed_communication,
                                 gpu.kernel_count, gpu.kernel_time, gpu.unlaunched_time));
@@ -187,10 +192,28 @@ TEST(LongExports, TheSampleGrowsUntilItHoldsItsShareOfRareStalls) {
   EXPECT_NEAR(parts.ranks.front().mean_step.steps, 50, 1);
 }
 
+TEST(LongExports, TheSampleHoldsItsShareOfEachKernel) {
+  const MadeUpExport made({.steps = 400, .changes_kernels = true}, 1);
+  const Profile parts = made.analyzed_in_parts_of(kSmallParts);
+  const Profile whole = made.analyzed_in_parts_of(kOnePart);
+  expect_alike(parts, whole);
+  for (const KernelRow& row : whole.ranks[0].kernels)
+    EXPECT_NEAR(named(parts.ranks[0].kernels, row.name).step_time, row.step_time, whole.replay.recorded / 80);
+}
+
+TEST(LongExports, AComparisonTimesEveryStep) {
+  const MadeUpExport made({}, 1);
+  const Profile parts = made.analyzed_in_parts_of(kSmallParts);
+  const Comparison comparison = compare(parts, made.analyzed_in_parts_of(kOnePart));
+  EXPECT_LT(parts.ranks[0].mean_step.steps, 60);
+  EXPECT_EQ(comparison.a.steps, comparison.b.steps);
+}
+
 TEST(LongExports, AllStepsAreTakenIfNoSampleStandsForThem) {
   const MadeUpExport made({.stalls_every = 1000}, 1);
   const Profile parts = made.analyzed_in_parts_of(kSmallParts);
   EXPECT_EQ(warned(parts, "sampled_steps"), 0);
+  EXPECT_GT(warned(parts, "not_sampled"), 0);
   EXPECT_EQ(parts.replay.recorded, made.analyzed_in_parts_of(kOnePart).replay.recorded);
 }
 

@@ -84,6 +84,15 @@ TEST(Roofline, RecomputationIsNoModelWork) {
   EXPECT_NEAR(roofline.model_flop_utilization.value(), kProductFlops / kBf16 / 2010e-6, 1e-3);
 }
 
+TEST(Findings, ABranchThatTorchCondRunsAgainIsNoCheckpoint) {
+  for (const std::string_view node : {"CondAutogradOpBackward", "CheckpointFunctionBackward"}) {
+    TraceText text;
+    text.step(1, 0, 2000).op("aten::mm", 0, 1000).backward(node, 1, 1000, 2000);
+    text.op("aten::mm", 1010, 1900, R"("Sequence number": 0)");
+    EXPECT_EQ(has(analyzed({text}), FindingKind::Recomputation), node.starts_with("Checkpoint"));
+  }
+}
+
 TEST(Findings, OnlyFullPrecisionIsToldToMix) {
   EXPECT_TRUE(has(analyzed({product("float", 9000).device(kA100)}), FindingKind::Precision));
   EXPECT_FALSE(has(analyzed({product("c10::BFloat16", 9000).device(kA100)}), FindingKind::Precision));

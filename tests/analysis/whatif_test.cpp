@@ -121,6 +121,31 @@ TEST(WhatIf, RanksWaitForEachOtherAndOnlyTheTransferScales) {
   EXPECT_EQ(changed(gloo_job(), {}).critical_path.front().rank, 1);
 }
 
+TEST(WhatIf, RanksStayTogetherInTheStepsBeforeTheChosenOne) {
+  std::vector<TraceText> ranks(2);
+  for (int rank = 0; TraceText & text : ranks) {
+    text.rank(rank, 2);
+    for (std::int64_t step = 0; step < 10; ++step) {
+      // Rank 1 is 600 us late, except in the last step.
+      const std::int64_t work = rank == 1 && step < 9 ? 800 : 200;
+      const std::int64_t end = step < 9 ? 1000 : 400;
+      text.at(1000 * step)
+          .step(static_cast<int>(step), 0, end)
+          .op("aten::mm", 0, work)
+          .label("gloo:all_reduce", work, end);
+    }
+    ++rank;
+  }
+  const TemporaryFolder folder;
+  for (std::size_t rank = 0; rank < ranks.size(); ++rank)
+    write_file(folder.path() / fmt::format("rank{}.json", rank), ranks[rank].text());
+  const WhatIf result = what_if({&folder.path(), 1}, {.faster = {Speedup::parse("compute=2")}},
+                                {.steps = NumberSet::parse("9", "--step")});
+  EXPECT_NEAR(result.step.likely, 300_us, 1);
+  EXPECT_EQ(result.recorded.collectives.size(), 1U);
+  EXPECT_EQ(result.recorded.ranks[0].collectives.size(), 1U);
+}
+
 TEST(WhatIf, AReceiveWaitsForItsSend) {
   std::vector<TraceText> stages(2);
   stages[0].rank(0, 2).step(1, 0, 2100).op("aten::mm", 0, 2000).label("gloo:send", 2000, 2100);

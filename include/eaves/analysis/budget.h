@@ -73,6 +73,9 @@ struct Step {
   bool budgeted = false;  ///< It counts in the mean step.
   Budget budget;
   Nanoseconds budget_start = 0;  ///< Later than `start` while the GPU works on the step before.
+
+  /// It counts among the steps' times, although a long recording's sample may leave it out of the mean.
+  [[nodiscard]] bool is_timed() const { return budgeted || status == StepStatus::Complete; }
 };
 
 enum class StepSource : std::uint8_t {

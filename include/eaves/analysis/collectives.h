@@ -21,6 +21,7 @@ struct CollectiveCall {
   DType dtype = DType::Unknown;
   std::optional<std::int64_t> step;
   bool launch_recorded = true;
+  bool selected = true;  ///< If not, it only holds the ranks together in the replay, and is dropped after that.
   bool budgeted = false;
   Nanoseconds start = 0;  ///< From the start of the rank's recording.
   Nanoseconds duration = 0;

@@ -199,6 +199,9 @@ std::optional<Nanoseconds> unprofiled_step(const Profile& profile);
 /// the other end of one is not known.
 std::optional<Nanoseconds> pipeline_bubble(const RankProfile& rank);
 
+/// Whether the recording is so long that its mean step is that of a sample.
+bool is_sampled(const RankProfile& rank);
+
 /// What a rank computes on: "CPU", "GPU" or "TPU".
 std::string_view processor_of(const RankProfile& rank);
 

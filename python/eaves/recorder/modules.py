@@ -48,6 +48,11 @@ def _name(root: Module) -> str:
     return [type(module).__name__ for path, module in walk(root) if not path][-1]
 
 
+def _is_split_graph(root: Module) -> bool:
+    """Under DDP, torch.compile splits its graph at the buckets, into modules that the user never made."""
+    return any(type(module).__module__ == "torch._dynamo.backends.distributed" for _, module in walk(root))
+
+
 class ModuleNames:
     """Keeps no module alive."""
 
@@ -81,7 +86,8 @@ class ModuleNames:
     def relabel(self) -> None:
         """Gives each live module its path: "blocks.0.attn (Attention)" under the root "GPT (GPT)".
 
-        Paths start with their root's name unless it is the only model with layers that the job called itself.
+        Paths start with their root's name unless it is the only model with layers that the job called itself. The
+        compiler's own modules get an empty label.
         """
         never = len(self._first_call)
         if self._labelled_for == (len(self._modules), never):
@@ -101,9 +107,10 @@ class ModuleNames:
                 uses[name] += 1
                 name += f"#{uses[name]}" if uses[name] > 1 else ""
             prefix = () if len(models) == 1 and root is models[0] else (name,)
+            hidden = _is_split_graph(root)
             for path, module in walk(root):
                 if id(module) not in labelled:
                     labelled.add(id(module))
                     place = ".".join((*prefix, *path)) or name
-                    self.labels[self.number(module)] = f"{place} ({type(module).__name__})"
+                    self.labels[self.number(module)] = "" if hidden else f"{place} ({type(module).__name__})"
         self._labelled_for = (len(self._modules), never)

@@ -119,7 +119,7 @@ def _kept_events(raw: RawTrace, whole_steps: int, labels: list[str], lead_in: bo
                 if not _UNWANTED.search(event):
                     launches.add(_field(_CORRELATION, event))
                     yield event
-            elif whole_steps or own[1] != b"step":
+            elif whole_steps if own[1] == b"step" else labels[int(own[2])]:
                 yield _renamed(event, labels)
         elif time > end and _GPU_WORK.search(event):
             late_gpu_work.append(event)

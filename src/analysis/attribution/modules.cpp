@@ -26,10 +26,17 @@ void Modules::nest_frames() {
     frames_[index].parent = open.empty() ? kNone : open.back();
     open.push_back(index);
   }
-  // In order of time, so that a module's place comes from its forward pass and not from a later recomputation.
+  // A module's place comes from its first forward call, since a backward pass may lack the modules around it.
   std::vector<Index> order(ranges.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, {}, [&](Index index) { return ranges[index].start; });
+  std::vector<bool> in_backward(ranges.size());
+  for (Index index = 0; index < ranges.size(); ++index) {
+    const Index around = calls_.event_at(ranges[index].thread, ranges[index].start);
+    const Index parent = frames_[index].parent;
+    in_backward[index] = (around != kNone && calls_[around].in_backward) || (parent != kNone && in_backward[parent]);
+  }
+  std::ranges::stable_partition(order, [&](Index index) { return !in_backward[index]; });
   IndexMap by_name;
   for (const Index index : order) {
     Frame& frame = frames_[index];

@@ -28,15 +28,28 @@ std::vector<bool> find_differentiated_gradients(const Calls& calls) {
   return found;
 }
 
+/// The backward pass of `torch.cond`, `scan` and the like traces and runs its branch again, which no setting turns off.
+std::vector<bool> find_control_flow(const Calls& calls) {
+  std::vector<bool> inside(calls.size());
+  for (Index index = 0; index < calls.size(); ++index) {
+    const trace::HostEvent& event = calls.event(index);
+    inside[index] = (event.parent != kNone && inside[event.parent]) ||
+                    (is_backward_node(event) && calls.name(index).ends_with("AutogradOpBackward"));
+  }
+  return inside;
+}
+
 /// Within a backward pass, only a call that builds a graph has a sequence number. The calls beneath it, as in a custom
 /// autograd function or a compiled block, have none. JAX says which of its operators are recomputed.
 std::vector<bool> find_marked_recomputation(const Calls& calls) {
   const std::vector<bool> gradients = find_differentiated_gradients(calls);
+  const std::vector<bool> control_flow = find_control_flow(calls);
   std::vector<bool> again(calls.size());
   for (Index index = 0; index < calls.size(); ++index) {
     const trace::HostEvent& event = calls.event(index);
     again[index] = calls.details(event.details).recomputed;
-    if (again[index] || !calls[index].in_backward || is_backward_node(event) || gradients[index]) continue;
+    if (again[index] || !calls[index].in_backward || is_backward_node(event) || gradients[index] || control_flow[index])
+      continue;
     const bool numbered = event.kind != trace::HostKind::Runtime && event.link != trace::kAbsent;
     again[index] = numbered || (event.parent != kNone && again[event.parent]);
   }

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <map>
+#include <tuple>
 
 #include "activity.h"
 #include "eaves/base/statistics.h"
@@ -39,7 +40,7 @@ class Sketch {
  public:
   Sketch(const Calls& calls, const Steps& steps, const StepWindow& step, const RankCollectives& collectives)
       : calls_(calls), steps_(steps), step_(step), start_(step.start), end_(step.wall_end) {
-    for (Index at = 0; at < collectives.events.size(); ++at)
+    for (Index at = 0; at < collectives.events.size() && collectives.calls[at].selected; ++at)
       (collectives.events[at].on_device ? device_collectives_ : host_collectives_)[collectives.events[at].index] = at;
     timeline_.step = step.name;
     timeline_.start = start_ - calls.start();
@@ -106,6 +107,7 @@ class Sketch {
       spans_.resize(most_spans);
       std::ranges::stable_sort(spans_, {}, [](const Entry& entry) { return entry.span.start; });
     }
+    attach_launches();
     for (Entry& entry : spans_) {
       entry.span.name = name_of(entry.name);
       if (!entry.note.empty()) entry.span.note = name_of(entry.note);
@@ -122,6 +124,27 @@ class Sketch {
     TimelineSpan span;
     std::string_view note;
   };
+
+  /// A launch is short, and so gives way early. Its arrow then starts at the innermost span that is left around it.
+  void attach_launches() {
+    std::map<std::tuple<std::string_view, int, Nanoseconds>, Nanoseconds> ends;  // By track, depth and start.
+    for (const Entry& entry : spans_)
+      ends[{timeline_.tracks[entry.track].name, entry.span.depth, entry.span.start}] =
+          entry.span.start + entry.span.duration;
+    const auto is_drawn = [&](const TimelineSpan::Launch& launch) {
+      const std::string_view track = timeline_.names[launch.track];
+      const auto after = ends.upper_bound({track, launch.depth, launch.time});
+      if (after == ends.begin()) return false;
+      const auto& [key, end] = *std::prev(after);
+      return std::get<0>(key) == track && std::get<1>(key) == launch.depth && launch.time <= end;
+    };
+    for (Entry& entry : spans_) {
+      std::optional<TimelineSpan::Launch>& launch = entry.span.launch;
+      while (launch && !is_drawn(*launch)) {
+        if (--launch->depth < 0) launch.reset();
+      }
+    }
+  }
 
   std::uint32_t name_of(std::string_view name) {
     auto known = names_.find(name);

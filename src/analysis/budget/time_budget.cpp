@@ -120,26 +120,17 @@ double count_launches(const Calls& calls, const Steps& steps, bool on_gpu) {
 }
 
 void add_steps(const Calls& calls, const Steps& steps, const Segments& timeline, RankProfile& rank) {
-  std::vector<Nanoseconds> durations;
-  EnumArray<Line, std::vector<Nanoseconds>, kLines.size()> line_times;
+  std::vector<Step> own;
   for (const StepWindow& window : steps.windows()) {
     if (!window.selected || !calls.trace().own.holds(window.start)) continue;
-    const Budget budget = budget_within(timeline, window.wall_start, window.wall_end);
-    if (steps.source() != StepSource::None) {
-      rank.steps.push_back({window.name, window.number, window.start - calls.start(), window.end - window.start,
-                            window.status, window.budgeted, budget, window.wall_start - calls.start()});
-    }
-    if (!window.budgeted) continue;
-    const LineTimes lines = budget.lines();
-    durations.push_back(total(lines));
-    for (const Line line : kLines) line_times[line].push_back(lines[line]);
+    own.push_back({window.name, window.number, window.start - calls.start(), window.end - window.start, window.status,
+                   window.budgeted, budget_within(timeline, window.wall_start, window.wall_end),
+                   window.wall_start - calls.start()});
   }
-  MeanStep& mean = rank.mean_step;
-  mean.steps = steps.budgeted_count();
-  if (durations.empty()) return;  // A part that lies outside the steps.
-  mean.budget = mean_budget(steps, timeline);
-  mean.spread = spread_of(std::move(durations));
-  for (const Line line : kLines) mean.line_spreads[line] = spread_of(std::move(line_times[line]));
+  rank.mean_step.steps = steps.budgeted_count();
+  rank.mean_step.budget = mean_budget(steps, timeline);
+  set_spreads(own, rank.mean_step);
+  if (steps.source() != StepSource::None) rank.steps = std::move(own);
 }
 
 void add_overhead(const trace::RecorderNotes& notes, RankProfile& rank) {
@@ -158,6 +149,20 @@ void add_overhead(const trace::RecorderNotes& notes, RankProfile& rank) {
 }
 
 }  // namespace
+
+void set_spreads(std::span<const Step> steps, MeanStep& mean) {
+  std::vector<Nanoseconds> durations;
+  EnumArray<Line, std::vector<Nanoseconds>, kLines.size()> line_times;
+  for (const Step& step : steps) {
+    if (!step.is_timed()) continue;
+    const LineTimes lines = step.budget.lines();
+    durations.push_back(total(lines));
+    for (const Line line : kLines) line_times[line].push_back(lines[line]);
+  }
+  if (durations.empty()) return;  // A part that lies outside the steps.
+  mean.spread = spread_of(std::move(durations));
+  for (const Line line : kLines) mean.line_spreads[line] = spread_of(std::move(line_times[line]));
+}
 
 Segments add_time_budget(const Calls& calls, const Steps& steps, const Phases& phases, RankProfile& rank) {
   const trace::Trace& trace = calls.trace();

@@ -20,7 +20,7 @@ std::vector<Budget> job_steps(const Profile& profile) {
   std::map<std::int64_t, std::vector<const Budget*>> by_number;
   for (const RankProfile& rank : profile.ranks) {
     for (const Step& step : rank.steps) {
-      if (step.budgeted) by_number[step.number].push_back(&step.budget);
+      if (step.is_timed()) by_number[step.number].push_back(&step.budget);
     }
   }
   if (by_number.empty()) return {job_budget(profile)};

@@ -38,8 +38,11 @@ MeanStep saved_mean_step(const JsonField& budget) {
 RankProfile saved_rank(const JsonField& json, const fs::path& file) {
   RankProfile rank{.file = file.string(), .mean_step = saved_mean_step(json["budget"].required())};
   for (const JsonField& row : json["steps"].items()) {
-    Step& step = rank.steps.emplace_back(
-        Step{.number = row["number"].json().integer().value_or(0), .budgeted = row["in_mean"].flag(false)});
+    Step& step = rank.steps.emplace_back(Step{.number = row["number"].json().integer().value_or(0),
+                                              .status = row["status"].json().text() == to_string(StepStatus::Complete)
+                                                            ? StepStatus::Complete
+                                                            : StepStatus::Incomplete,
+                                              .budgeted = row["in_mean"].flag(false)});
     for (const Line line : kLines)
       step.budget.phases[Phase::Other][line] = time_in(row[std::string(to_string(line)) + "_us"]);
   }

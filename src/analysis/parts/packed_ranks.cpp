@@ -72,13 +72,13 @@ RecordingTotals sum_parts(const trace::Trace& outline, TimeSpan whole, const Opt
   RecordingTotals totals;
   totals.add({.diagnostics = outline.diagnostics});
   std::mutex mutex;
-  std::map<std::size_t, AnalyzedTrace> early;
+  std::map<std::size_t, PartTotals> early;
   std::size_t next = 0;
   parallel_for(spans.size(), std::min(threads, kMostPartsAtOnce), [&](std::size_t at) {
     trace::Trace part = outline.parts->cut(outline, spans[at]);
     // The last steps' work runs on after them.
     part.own_gpu_time = {spans[at].from, at + 1 == spans.size() ? TimeSpan().to : spans[at].to};
-    AnalyzedTrace summed = total_up(part, options);
+    PartTotals summed = total_up(part, options);
     const std::scoped_lock lock(mutex);
     early.emplace(at, std::move(summed));
     for (; early.contains(next); ++next) totals.add(std::move(early.extract(next).mapped()));
@@ -87,13 +87,24 @@ RecordingTotals sum_parts(const trace::Trace& outline, TimeSpan whole, const Opt
 }
 
 Warning sample_warning(SampledSteps sample, const RankProfile& rank) {
-  const auto count = static_cast<std::int64_t>(rank.steps.size());
+  const std::int64_t count = std::ranges::count_if(rank.steps, &Step::is_timed);
   return {
       "sampled_steps",
-      fmt::format("the recording is long, so the mean step, the collectives and the findings come from steps {}-{}, "
-                  "whose budget is within {:.0f}% of that of all {}; totals cover them all, and --step chooses others",
-                  sample.first, sample.last, 100 * kSampleTolerance, counted(count, "step")),
+      fmt::format("the recording is long, so figures per step, collectives and findings come from steps {}-{}, which "
+                  "match all {} to within {:.0f}%; totals and the range of step times cover them all, and --step "
+                  "looks at a part",
+                  sample.first, sample.last, counted(count, "step"), 100 * kSampleTolerance),
       count - rank.mean_step.steps};
+}
+
+Warning whole_warning(std::int64_t events, bool has_steps) {
+  return {
+      "not_sampled",
+      fmt::format("{}, so all {} were held in memory; {} would take less",
+                  has_steps ? "no run of steps stands for the whole recording" : "a rank has too few steps to sample",
+                  counted(events, "event"),
+                  has_steps ? "a part chosen with --step" : "a recording with a range around each step"),
+      events};
 }
 
 }  // namespace
@@ -118,13 +129,16 @@ std::optional<Warning> analyze_packed(std::vector<PackedRank> ranks, const Optio
 
   std::vector<RecordingTotals> totals;
   std::optional<SampledSteps> sample;
-  if (events >= kPartsOfALongJob * options.part_events && fewest_steps >= 2 * kFewestSteps) {
-    std::vector<std::span<const Step>> steps;
+  const bool needs_sample = events >= kPartsOfALongJob * options.part_events;
+  const bool has_steps = fewest_steps >= 2 * kFewestSteps;
+  if (needs_sample && has_steps) {
+    std::vector<RankSteps> steps;
     totals.reserve(ranks.size());
     for (std::size_t at = 0; at < ranks.size(); ++at)
       steps.emplace_back(totals.emplace_back(sum_parts(ranks[at].outline, spans[at], options, threads)).steps());
-    const std::int64_t fewest = std::ssize(steps.front()) * kPartsOfASample * options.part_events / events;
+    const std::int64_t fewest = std::ssize(steps.front().steps) * kPartsOfASample * options.part_events / events;
     sample = choose_sample(steps, static_cast<std::size_t>(std::max(kFewestSteps, fewest)));
+    if (!sample) totals.clear();
   }
 
   const int at_once = std::clamp(static_cast<int>(ranks.size()), 1, sample ? threads : 1);
@@ -136,7 +150,8 @@ std::optional<Warning> analyze_packed(std::vector<PackedRank> ranks, const Optio
     *rank.result = analyze_trace(trace, rank.file, options, ranks_in_job, threads / at_once);
     if (sample) std::move(totals[at]).move_into(*rank.result);
   });
-  return sample ? std::optional(sample_warning(*sample, ranks.front().result->profile)) : std::nullopt;
+  if (sample) return sample_warning(*sample, ranks.front().result->profile);
+  return needs_sample ? std::optional(whole_warning(events, has_steps)) : std::nullopt;
 }
 
 }  // namespace eaves::analysis

@@ -15,7 +15,7 @@ struct PackedRank {
   AnalyzedTrace* result = nullptr;
 };
 
-/// `ranks_in_job` is as for analyze_trace. Returns the warning that names the sample, if one was taken.
+/// `ranks_in_job` is as for analyze_trace. For a long recording, returns a warning that says what was done.
 std::optional<Warning> analyze_packed(std::vector<PackedRank> ranks, const Options& options, std::size_t ranks_in_job,
                                       int threads);
 

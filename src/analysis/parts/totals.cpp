@@ -66,8 +66,9 @@ void replace_totals(std::vector<Row>& rows, std::map<Key, Row>& sums, auto size_
 
 }  // namespace
 
-void RecordingTotals::add(AnalyzedTrace part) {
-  RankProfile& rank = part.profile;
+void RecordingTotals::add(PartTotals part) {
+  RankProfile& rank = part.rank;
+  mixes_.insert(mixes_.end(), part.mixes.begin(), part.mixes.end());
   std::ranges::move(rank.steps, std::back_inserter(steps_));
   for (const GpuSummary& gpu : rank.gpus) {
     const auto sum = std::ranges::find(gpus_, gpu.device, &GpuSummary::device);
@@ -80,7 +81,7 @@ void RecordingTotals::add(AnalyzedTrace part) {
   const bool overflows = __builtin_add_overflow(matrix_flops_, rank.known_matrix_flops, &sum);
   if (!overflows) matrix_flops_ = sum;
   matrix_flops_complete_ = matrix_flops_complete_ && rank.matrix_flops_complete && !overflows;
-  graph_kernels_ += part.gaps.graph_kernels;
+  graph_kernels_ += part.graph_kernels;
   diagnostics_.add(part.diagnostics);
 }
 
@@ -91,6 +92,7 @@ void RecordingTotals::move_into(AnalyzedTrace& sample) && {
     step.budgeted = same != rank.steps.end() && same->number == step.number && same->budgeted;
   }
   rank.steps = std::move(steps_);
+  set_spreads(rank.steps, rank.mean_step);
   for (GpuSummary& gpu : gpus_) {
     const auto same = std::ranges::find(rank.gpus, gpu.device, &GpuSummary::device);
     if (same != rank.gpus.end()) gpu.budget = same->budget;
@@ -107,7 +109,7 @@ void RecordingTotals::move_into(AnalyzedTrace& sample) && {
   sample.diagnostics = diagnostics_;
 }
 
-AnalyzedTrace total_up(const trace::Trace& part, const Options& options) {
+PartTotals total_up(const trace::Trace& part, const Options& options) {
   const Calls calls(part);
   const Steps steps(calls, options.steps);
   const Costs costs(calls, steps);
@@ -119,7 +121,8 @@ AnalyzedTrace total_up(const trace::Trace& part, const Options& options) {
                    .matrix_flops_complete = work.matrix_flops_complete};
   add_time_budget(calls, steps, phases, rank);
   add_operator_tables(calls, steps, Sources(calls), costs, ShapeTexts(calls), rank);
-  return {std::move(rank), part.diagnostics, {.graph_kernels = work.graph_kernels}};
+  std::vector<KernelMix> mixes = kernel_mixes(part, steps, rank.steps);
+  return {std::move(rank), std::move(mixes), work.graph_kernels, part.diagnostics};
 }
 
 }  // namespace eaves::analysis

@@ -6,15 +6,25 @@
 #include <utility>
 
 #include "rank.h"
+#include "sample.h"
 
 namespace eaves::analysis {
+
+/// Of a part, only what RecordingTotals adds up.
+struct PartTotals {
+  RankProfile rank;
+  std::vector<KernelMix> mixes;
+  std::int64_t graph_kernels = 0;
+  trace::Diagnostics diagnostics;
+};
+PartTotals total_up(const trace::Trace& part, const Options& options);
 
 class RecordingTotals {
  public:
   /// Parts must come in order.
-  void add(AnalyzedTrace part);
+  void add(PartTotals part);
 
-  [[nodiscard]] const std::vector<Step>& steps() const { return steps_; }
+  [[nodiscard]] RankSteps steps() const { return {steps_, mixes_}; }
 
   /// Puts them in place of the totals of `sample`, which keeps all that it says of the mean step.
   void move_into(AnalyzedTrace& sample) &&;
@@ -23,6 +33,7 @@ class RecordingTotals {
   using OperatorRows = std::map<std::pair<std::string, std::string>, OperatorRow>;
 
   std::vector<Step> steps_;
+  std::vector<KernelMix> mixes_;
   std::vector<GpuSummary> gpus_;
   OperatorRows operators_;
   OperatorRows shapes_;
@@ -32,8 +43,5 @@ class RecordingTotals {
   std::int64_t graph_kernels_ = 0;
   trace::Diagnostics diagnostics_;
 };
-
-/// Of a part, only what RecordingTotals adds up.
-AnalyzedTrace total_up(const trace::Trace& part, const Options& options);
 
 }  // namespace eaves::analysis

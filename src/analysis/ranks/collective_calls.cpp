@@ -4,6 +4,7 @@
 #include <deque>
 #include <limits>
 #include <map>
+#include <tuple>
 
 #include "eaves/base/text.h"
 
@@ -161,12 +162,15 @@ std::vector<Found> find_all(const Calls& calls, const Steps& steps, const IndexM
 RankCollectives collective_calls(const Calls& calls, const Steps& steps) {
   RankCollectives result{.callers = find_callers(calls)};
   std::vector<Found> found = find_all(calls, steps, result.callers);
-  std::ranges::stable_sort(found, {}, [](const Found& one) { return std::pair(one.launched, one.start); });
+  const auto order = [&](const Found& one) { return std::tuple(!steps.selected(one.step), one.launched, one.start); };
+  std::ranges::stable_sort(found, {}, order);
+  const trace::Trace& trace = calls.trace();
   for (Found& one : found) {
-    if (one.event.on_device ? !steps.counts_gpu_event(one.event.index) : !steps.counts(one.start)) {
-      result.unselected.push_back({one.start, one.end});
+    if (one.event.on_device ? !trace.owns(trace.gpu[one.event.index]) : !trace.own.holds(one.start)) {
+      result.context.push_back({one.start, one.end});
       continue;
     }
+    one.call.selected = steps.selected(one.step);
     one.call.start = one.start - calls.start();
     one.call.duration = one.end - one.start;
     one.call.budgeted = steps.budgeted(one.step);
@@ -179,7 +183,7 @@ RankCollectives collective_calls(const Calls& calls, const Steps& steps) {
 
 std::vector<CollectiveCall> place_in_budget(const Calls& calls, const Steps& steps, RankCollectives collectives,
                                             const Segments& timeline) {
-  Segments spans = std::move(collectives.unselected);
+  Segments spans = std::move(collectives.context);
   for (Index at = 0; at < collectives.calls.size(); ++at) {
     const Nanoseconds start = calls.start() + collectives.calls[at].start;
     spans.push_back({start, start + collectives.calls[at].duration, at});

@@ -15,12 +15,12 @@ struct CollectiveEvent {
   bool on_device = false;
 };
 
-/// Both are in the order of launch, which is the same on every rank of a group.
+/// Both are in the order of launch, which is the same on every rank of a group, with the selected calls first.
 struct RankCollectives {
   std::vector<CollectiveCall> calls;
   std::vector<CollectiveEvent> events;
-  std::vector<Segment> unselected;  ///< When those outside the selected steps ran.
-  IndexMap callers;                 ///< For the host events of a backend's own threads, the calls that asked for them.
+  std::vector<Segment> context;  ///< When those ran that belong to another part of the recording.
+  IndexMap callers;              ///< For the host events of a backend's own threads, the calls that asked for them.
 };
 
 /// The calls lack what follows from the budget.

@@ -155,19 +155,23 @@ void match_collectives(Profile& profile) {
     profile.ranks[rank].aligned_start = std::llround(std::clamp(clocks.offset(rank), -4e18, 4e18));
   std::vector<Record> records(profile.ranks.size());
   std::int64_t unmatched = 0;
+  std::size_t next_unlisted = groups.size();
   for (const Members& group : groups) {
+    const bool listed = std::ranges::any_of(group, [](const Member& member) { return member.call->selected; });
+    const std::size_t number = listed ? profile.collectives.size() : next_unlisted++;
     const Member& late =
         *std::ranges::max_element(group, {}, [&](const Member& member) { return clocks.arrival(member); });
     const bool split = group.size() > 1 && (late.call->peer || ran_together(group, late, clocks));
     // The root of a broadcast or a reduction may rightly finish before the others start.
-    if (group.size() > 1 && !split && late.call->kind.starts_with("all_")) ++unmatched;
+    if (listed && group.size() > 1 && !split && late.call->kind.starts_with("all_")) ++unmatched;
     for (const Member& member : group) {
-      member.call->collective = profile.collectives.size();
+      member.call->collective = number;
       if (!split) continue;
       const double wait =
           std::clamp(clocks.arrival(late) - clocks.start(member), 0.0, static_cast<double>(member.call->duration));
       member.call->waiting = std::llround(wait);
     }
+    if (!listed) continue;
     Collective& collective = profile.collectives.emplace_back(summarize(group));
     // The stages of a pipeline wait for each other by design.
     if (collective.waiting.value_or(0) == 0 || collective.kind == "send_recv") continue;

@@ -40,6 +40,8 @@ void add_replay(const Predictor& predictor, Profile& profile) {
 ReplayedJob::ReplayedJob(JobTasks tasks, Profile& profile) {
   add_replay(recorded_.emplace(profile, std::move(tasks.recorded)).predictor, profile);
   if (tasks.offloaded.size() == profile.ranks.size()) offloaded_.emplace(profile, std::move(tasks.offloaded));
+  for (RankProfile& rank : profile.ranks)
+    std::erase_if(rank.collectives, [](const CollectiveCall& call) { return !call.selected; });
 }
 
 }  // namespace eaves::analysis

@@ -12,13 +12,28 @@
 
 namespace eaves::analysis {
 
+namespace {
+
+/// Work that is rare may be missing from a long recording's sample.
+Shifts shifts_in(const Job& job, const Scenario& change, const Profile& profile) {
+  try {
+    return shifts_of(job, change);
+  } catch (const UsageError& error) {
+    if (!is_sampled(profile.ranks.front())) throw;
+    throw UsageError(
+        fmt::format("{}. Only a sample of this long recording is replayed; --step chooses other steps", error.what()));
+  }
+}
+
+}  // namespace
+
 WhatIf what_if(std::span<const std::filesystem::path> paths, const Scenario& change, const Options& options) {
   Options own = options;
   own.project = change.project;
   WhatIf result{.change = change};
   const ReplayedJob replayed(read_job(paths, own, result.recorded), result.recorded);
   const Predictor& predictor = replayed.on_gpu();
-  const Shifts shifts = shifts_of(predictor.job(), change);
+  const Shifts shifts = shifts_in(predictor.job(), change, result.recorded);
   if (shifts.unmovable != nullptr)
     throw Error(fmt::format("cannot estimate the step on another GPU: {}", why_unmovable(*shifts.unmovable)));
   const Playback likely = predictor.job().play(predictor.effects(shifts, &Estimate::likely));

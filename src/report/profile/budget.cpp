@@ -168,7 +168,7 @@ void steps_section(Writer& out, const Profile& profile) {
     const std::string_view why = step.status == StepStatus::Stub ? "Left out: the recording ended as it began."
                                                                  : "Left out: many of its kernels are missing.";
     const LineTimes lines = step.budget.lines();
-    chart.add(fmt::format("#{}", step.number), step.name, lines, step.budgeted ? "" : why);
+    chart.add(fmt::format("#{}", step.number), step.name, lines, step.is_timed() ? "" : why);
     Row& row = table.rows.emplace_back(Row{{step.name}, time_cell(step.duration), time_cell(total(lines))});
     for (const Line line : kLines) row.push_back(time_cell(lines[line]));
     row.push_back(text_cell(step.status == StepStatus::Complete ? "" : to_string(step.status)));

@@ -149,8 +149,9 @@ std::string collectives_sentence(const Profile& profile) {
     split += collective.waiting ? collective.duration : 0;
     waiting += collective.waiting.value_or(0);
   }
-  const std::string text = fmt::format("The recording has {}, of {} in all",
-                                       counted(std::ssize(profile.collectives), "collective"), format_time(duration));
+  const std::string text =
+      fmt::format("The {} has {}, of {} in all", is_sampled(profile.ranks.front()) ? "sample" : "recording",
+                  counted(std::ssize(profile.collectives), "collective"), format_time(duration));
   if (split > 0) {
     return fmt::format("{}: {} waiting for other ranks, {} transfer.", text, format_share(fraction_of(waiting, split)),
                        format_share(fraction_of(split - waiting, split)));

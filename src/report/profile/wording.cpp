@@ -56,15 +56,11 @@ std::string subject_of(const Profile& profile) {
   if (rank.step_source == StepSource::None) {
     text += ", no steps marked";
   } else {
-    text += ", " + counted(rank.mean_step.steps, rank.step_source == StepSource::Profiler ? "step" : "inferred step");
-    const auto is_spare = [](const Step& step) {
-      return !step.budgeted && step.status == analysis::StepStatus::Complete;
-    };
-    if (std::ranges::any_of(rank.steps, is_spare)) {
-      text += fmt::format(" of {}", rank.steps.size());
-    } else if (const auto unused = std::ranges::count(rank.steps, false, &Step::budgeted); unused > 0) {
-      text += fmt::format(" ({} unfinished and left out)", unused);
-    }
+    const std::int64_t timed = std::ranges::count_if(rank.steps, &Step::is_timed);
+    text += ", " + counted(timed, rank.step_source == StepSource::Profiler ? "step" : "inferred step");
+    if (timed < std::ssize(rank.steps))
+      text += fmt::format(" ({} unfinished and left out)", std::ssize(rank.steps) - timed);
+    if (is_sampled(rank)) text += ", " + counted(rank.mean_step.steps, "step") + " sampled";
   }
   return profile.partial ? text + ", PARTIAL" : text;
 }

@@ -41,7 +41,8 @@ void read_gpu_table(Export& tables, Shares<GpuTable>& shares, const std::string&
   while (row.next()) {
     GpuTable& table = shares.of(row.integer(2).value_or(0));
     const auto span = span_of(row);
-    if (!span) {
+    // CUPTI writes 0 for a time that it could not collect.
+    if (!span || span->first == 0) {
       table.diagnostics.add(Fault::GpuEventWithoutTime);
       continue;
     }

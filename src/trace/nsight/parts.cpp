@@ -78,9 +78,7 @@ class Cutter {
     around_ = {-kHighest, own_.to};
     launched_before_ = own_.to;
     if (own_ == TimeSpan()) return;
-    for (const auto& block : process_.gpu.rows.blocks()) {
-      if (block.highest().end <= own_.from) around_.low = std::max(around_.low, block.lowest().start);
-    }
+    around_.low = lead_in_start();
     const auto straddles = [&](const HostRow& low, const HostRow& high) {
       return low.start < own_.to && high.end > own_.to;
     };
@@ -95,6 +93,25 @@ class Cutter {
     };
     process_.gpu.rows.each(is_own,
                            [&](const GpuRow& row) { around_.high = is_own(row, row) ? row.end : around_.high; });
+  }
+
+  /// When the last few GPU events before the part began. It is short, since a replay does not join its collectives.
+  [[nodiscard]] Nanoseconds lead_in_start() const {
+    constexpr std::ptrdiff_t kEvents = 16;
+    Nanoseconds earliest = -kHighest;
+    for (const auto& block : process_.gpu.rows.blocks()) {
+      if (block.highest().end <= own_.from) earliest = std::max(earliest, block.lowest().start);
+    }
+    const auto is_near = [&](const GpuRow& low, const GpuRow& high) {
+      return high.start >= earliest && low.end <= own_.from;
+    };
+    std::vector<Nanoseconds> starts;
+    process_.gpu.rows.each(is_near, [&](const GpuRow& row) {
+      if (is_near(row, row)) starts.push_back(row.start);
+    });
+    if (std::ssize(starts) <= kEvents) return earliest;
+    std::ranges::nth_element(starts, starts.end() - kEvents);
+    return starts.end()[-kEvents];
   }
 
   /// With one more on each side, so that a part has steps whenever its recording does, and those in which its earlier

@@ -1,6 +1,7 @@
 """Exports of Nsight Systems whose content is known, and real ones."""
 
 import gzip
+import json
 import os
 import random
 import sqlite3
@@ -173,6 +174,9 @@ def test_a_report_is_exported_by_nsys_or_the_command_is_given(eaves, export, tmp
     (tmp_path / "nsys").chmod(0o755)
     (rank,) = eaves.json("analyze", report, env={"PATH": f"{tmp_path}:{os.environ['PATH']}"})["ranks"]
     assert (rank["file"], rank["gpus"][0]["busy_us"]) == (str(report), 3990)
+    (tmp_path / "prepared").write_text("no database")
+    failed = eaves.run("analyze", report, env={"PATH": f"{tmp_path}:{os.environ['PATH']}"}, status=1)
+    assert failed.stderr.startswith(f"eaves: {report}: not a")
 
 
 def test_real_exports_have_the_steps_that_their_authors_ran(eaves, shared):
@@ -181,3 +185,35 @@ def test_real_exports_have_the_steps_that_their_authors_ran(eaves, shared):
         assert (len(rank["steps"]), rank["budget"]["mean_us"] / 1000) == (steps, pytest.approx(step_ms, rel=0.01))
     layers = eaves.json("analyze", shared / "nsight/fsdp-alltoall-2gpu.sqlite.gz")
     assert [rank["step_source"] for rank in layers["ranks"]] == ["none"] * 2
+
+
+def test_a_kernel_with_no_time_is_left_out(eaves, export):
+    add_steps(export, 4, "step {}")
+    export.launch("lost", 7000, 0, 0)
+    profile = eaves.json("analyze", export.close())
+    assert "gpu_event_without_time" in [each["code"] for each in profile["warnings"]]
+    assert profile["ranks"][0]["gpus"][0]["kernel_count"] == 49
+
+
+def test_a_long_export_has_exact_totals_and_a_saved_result_keeps_every_step(eaves, export, tmp_path):
+    add_steps(export, 1, "step")
+    copies = (
+        "(WITH RECURSIVE copy(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM copy WHERE n < 45000) SELECT n FROM copy)"
+    )
+    for table, rest in (
+        ("NVTX_EVENTS", "eventType, text, globalTid, jsonText"),
+        ("CUPTI_ACTIVITY_KIND_RUNTIME", "globalTid, correlationId + 12 * n, nameId"),
+        ("CUPTI_ACTIVITY_KIND_KERNEL", "deviceId, streamId, correlationId + 12 * n, globalPid, demangledName"),
+    ):
+        later = f"start + 1000000 * n, end + 1000000 * n, {rest}"
+        export.database.execute(
+            f"INSERT INTO {table} SELECT {later} FROM {copies} CROSS JOIN {table} WHERE start > 5e6"
+        )
+    done = eaves.run("analyze", export.close(), "--json", tmp_path / "saved.json")
+    assert "match all 45,000 steps" in done.stderr
+    assert "45,000 steps, " in done.stdout
+    (rank,) = json.loads((tmp_path / "saved.json").read_text())["ranks"]
+    assert (rank["gpus"][0]["kernel_count"], rank["gpus"][0]["kernel_us"]) == (1 + 12 * 45001, 3990 + 600 * 45001)
+    assert rank["budget"]["mean_us"] == 1000
+    assert eaves.json("compare", tmp_path / "saved.json", export.path)["a"]["steps"] == 45000
+    assert "Only a sample" in eaves.run("whatif", export.path, "--faster", "kernel:rare=2", status=2).stderr

@@ -115,3 +115,22 @@ def test_a_compiled_optimizer_is_in_the_optimizers_phase(record):
     """)
     (compute,) = [line for line in rank["budget"]["lines"] if line["name"] == "compute"]
     assert compute["optimizer_us"] == pytest.approx(sum(row["self_cpu_us"] for row in generated(rank)) / 3, rel=0.05)
+
+
+def test_the_pieces_of_a_graph_that_ddp_splits_are_no_modules(record):
+    rank = record(
+        """
+torch.distributed.init_process_group("gloo", store=torch.distributed.HashStore(), rank=0, world_size=1)
+class Net(nn.Sequential):
+    def forward(self, x):
+        return self[1](self[0](x))
+model = nn.parallel.DistributedDataParallel(Net(nn.Linear(600, 600), nn.Linear(600, 600)), bucket_cap_mb=1)
+model = torch.compile(model)
+for _ in range(8):
+    model(torch.ones(4, 600)).sum().backward()
+"""
+    )
+    assert sum(row["calls"] for row in rank["operators"] if row["name"] == "CompiledFunction") == 2 * 3
+    parents = {row["name"]: row["parent"] for row in rank["modules"]}
+    assert parents["0 (Linear)"] == parents["1 (Linear)"] == "Net (Net)"
+    assert not [name for name in parents if "GraphModule" in name]
