@@ -198,7 +198,8 @@ TEST(LongExports, TheSampleHoldsItsShareOfEachKernel) {
   const Profile whole = made.analyzed_in_parts_of(kOnePart);
   expect_alike(parts, whole);
   for (const KernelRow& row : whole.ranks[0].kernels)
-    EXPECT_NEAR(named(parts.ranks[0].kernels, row.name).step_time, row.step_time, whole.replay.recorded / 80);
+    EXPECT_NEAR(named(parts.ranks[0].kernels, row.name).step_time, row.step_time,
+                static_cast<double>(whole.replay.recorded) / 80);
 }
 
 TEST(LongExports, AComparisonTimesEveryStep) {

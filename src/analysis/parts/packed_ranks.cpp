@@ -133,6 +133,7 @@ std::optional<Warning> analyze_packed(std::vector<PackedRank> ranks, const Optio
   const bool has_steps = fewest_steps >= 2 * kFewestSteps;
   if (needs_sample && has_steps) {
     std::vector<RankSteps> steps;
+    steps.reserve(ranks.size());
     totals.reserve(ranks.size());
     for (std::size_t at = 0; at < ranks.size(); ++at)
       steps.emplace_back(totals.emplace_back(sum_parts(ranks[at].outline, spans[at], options, threads)).steps());
