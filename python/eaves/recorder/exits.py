@@ -22,9 +22,12 @@ def uninterrupted() -> Iterator[None]:
     arrived: list[int] = []
     numbers = [n for n in (signal.SIGINT, signal.SIGTERM) if _can_handle_signals() and signal.getsignal(n) is not None]
     handlers = {n: signal.signal(n, lambda number, frame: arrived.append(number)) for n in numbers}
+    # Any signal can interrupt a change to a file that waits for the keeper, and PyTorch's profiler does not try again.
+    blocked = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
     try:
         yield
     finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
         for number, handler in handlers.items():
             signal.signal(number, handler)
         for arrival in arrived:

@@ -522,7 +522,8 @@ class Recorder:
     def _on_exit(self, abrupt: bool) -> None:
         if self._recording is not None and self._on_job_thread():
             self.active = False
-            try:
-                self._end_early(keep_part=abrupt)
-            except Exception as error:
-                self.fail(error)
+            with uninterrupted():  # So that a failure is reported too.
+                try:
+                    self._end_early(keep_part=abrupt)
+                except Exception as error:
+                    self.fail(error)

@@ -181,6 +181,27 @@ def test_an_interruption_keeps_the_whole_steps(eaves, tmp_path, number):
     assert survivors(tmp_path) == []
 
 
+@pytest.mark.slow
+def test_signals_do_not_break_the_saving_of_a_trace(eaves, tmp_path):
+    body = """
+        step = trainer()
+        for i in range(4):
+            step()
+        import subprocess
+        export = torch.autograd.profiler.profile.export_chrome_trace
+        def while_the_keeper_is_slow(*arguments):
+            os.kill(os.getppid(), signal.SIGSTOP)
+            subprocess.Popen(["sh", "-c", f"sleep 0.5; kill -CONT {os.getppid()}"])
+            signal.setitimer(signal.ITIMER_REAL, 0.2)
+            export(*arguments)
+        torch.autograd.profiler.profile.export_chrome_trace = while_the_keeper_is_slow
+        signal.signal(signal.SIGALRM, lambda *_: None)
+        raise RuntimeError
+        """
+    assert "with 1 of 3 steps recorded" in profile(eaves, tmp_path, body, status=1).stderr
+    assert Trace(tmp_path).step_numbers == [3]
+
+
 def test_the_job_does_not_outlive_a_killed_eaves(eaves, tmp_path):
     with start(eaves, tmp_path, "sh", "-c", "echo ready; exec sleep 600", env={"TMPDIR": str(tmp_path)}) as process:
         assert process.stdout.readline() == "ready\n"
